@@ -1,0 +1,67 @@
+"""Fair and private representations, with a certificate of how much is left."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fairneck import figures as figures
+    from fairneck import metrics as metrics
+    from fairneck.certificates.certificate import Certificate as Certificate
+    from fairneck.data.adult import load_adult as load_adult
+    from fairneck.errors import BudgetError as BudgetError
+    from fairneck.errors import FairneckWarning as FairneckWarning
+    from fairneck.errors import InputError as InputError
+    from fairneck.estimators.classifier import FairClassifier as FairClassifier
+    from fairneck.estimators.encoder import FairEncoder as FairEncoder
+    from fairneck.estimators.loading import load as load
+    from fairneck.maths.renyi import renyi_divergence as renyi_divergence
+    from fairneck.objectives.budget import Budget as Budget
+    from fairneck.objectives.settings import CEB as CEB
+    from fairneck.objectives.settings import CFB as CFB
+    from fairneck.objectives.settings import CPF as CPF
+    from fairneck.objectives.settings import RFIB as RFIB
+    from fairneck.objectives.settings import RFPIB as RFPIB
+    from fairneck.objectives.settings import VAE as VAE
+    from fairneck.objectives.settings import VFAE as VFAE
+    from fairneck.objectives.settings import VFIB as VFIB
+    from fairneck.objectives.settings import VIB as VIB
+    from fairneck.objectives.settings import BetaVAE as BetaVAE
+    from fairneck.objectives.settings import NonlinearIB as NonlinearIB
+    from fairneck.objectives.settings import Objective as Objective
+    from fairneck.report.result import Report as Report
+    from fairneck.workflows.auditing import audit as audit
+    from fairneck.workflows.auditing import report_on as report_on
+    from fairneck.workflows.sweeping import Frontier as Frontier
+    from fairneck.workflows.sweeping import grid as grid
+    from fairneck.workflows.sweeping import sweep as sweep
+
+__version__ = "0.1.0.dev0"
+
+# Names are imported on first use, so that `import fairneck` loads nothing heavy.
+_EXPORTS = {
+    "certificates.certificate": "Certificate",
+    "data.adult": "load_adult",
+    "errors": "BudgetError FairneckWarning InputError",
+    "estimators.classifier": "FairClassifier",
+    "estimators.encoder": "FairEncoder",
+    "estimators.loading": "load",
+    "workflows.sweeping": "Frontier grid sweep",
+    "report.result": "Report",
+    "workflows.auditing": "audit report_on",
+    "maths.renyi": "renyi_divergence",
+    "objectives.budget": "Budget",
+    "objectives.settings": "CEB CFB CPF RFIB RFPIB VAE VFAE VFIB VIB BetaVAE NonlinearIB Objective",
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("figures", "metrics"):
+        return import_module(f"fairneck.{name}")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'fairneck' has no attribute {name!r}")
+    return getattr(import_module(f"fairneck.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*_MODULE_OF, "figures", "metrics", "__version__"])

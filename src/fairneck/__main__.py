@@ -1,0 +1,3 @@
+from fairneck.cli.app import main
+
+main()

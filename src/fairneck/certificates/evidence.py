@@ -1,0 +1,131 @@
+"""What a model's outputs on some rows prove about the difference between groups."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fairneck.data.roles import ATTACK, Contrast
+from fairneck.errors import InputError
+from fairneck.maths.channel import Channel
+from fairneck.maths.margins import Floats, monte_carlo_margin, rate_gap_bound, sampling_margin
+from fairneck.maths.mixtures import separation
+
+MONTE_CARLO_SHARE = 0.1
+_DRAWS = 24_000
+MOST_CLASSES_FOR_ATTACK = 8
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Distances between the groups that differ most: on these very rows, and at most in their population."""
+
+    observed: float
+    bound: float
+    information: float = math.nan
+
+
+class Evidence(Protocol):
+    """Every cell of a contrast must have rows."""
+
+    def find(self, field: str, contrast: Contrast, delta: float) -> Finding:
+        """The bound fails with probability at most `delta`, if the model never saw these rows."""
+
+    def on_these_rows(self, field: str, contrast: Contrast, delta: float) -> float:
+        """The most that can be done with a random one of these rows, fitted or not."""
+
+
+@dataclass(frozen=True)
+class ChannelEvidence:
+    """Bounds on total variation, which cover every function of sampled Z. `channel` is one model, in float64."""
+
+    channel: Channel
+    seed: int
+
+    def find(self, field: str, contrast: Contrast, delta: float) -> Finding:
+        observed, error, information = self._estimate(contrast, _DRAWS, MONTE_CARLO_SHARE * delta)
+        margin = np.stack([sampling_margin(sizes, (1 - MONTE_CARLO_SHARE) * delta) for sizes in contrast.sizes])
+        return Finding(_largest(observed), _largest(observed + error + margin), information)
+
+    def on_these_rows(self, field: str, contrast: Contrast, delta: float) -> float:
+        observed, error, _ = self._estimate(contrast, _DRAWS // 4, delta)
+        return _largest(observed + error)
+
+    def _estimate(self, contrast: Contrast, draws: int, delta: float) -> tuple[Floats, Floats, float]:
+        # Small groups have a wide margin anyway, and gain nothing from many draws.
+        n_draws = int(np.clip(4 * contrast.sizes.min(), 1024, max(1024, draws // contrast.shape[1])))
+        generator = torch.Generator().manual_seed(self.seed)
+        strata = [
+            separation([self.channel.take(torch.from_numpy(rows)) for rows in stratum], n_draws, generator)
+            for stratum in contrast.members()
+        ]
+        variance = torch.cat([each.variance for each in strata]).cpu().numpy()
+        observed = torch.cat([each.total_variation for each in strata]).cpu().numpy()
+        information = np.average([float(each.information) for each in strata], weights=contrast.sizes.sum(axis=1))
+        return observed, monte_carlo_margin(variance, n_draws, delta), float(information)
+
+
+def _largest(pairs: Floats) -> float:
+    # A NaN must not pass for a small distance; 1 is always true.
+    return float(np.nan_to_num(pairs[:, ~np.eye(pairs.shape[-1], dtype=bool)], nan=1).max().clip(max=1))
+
+
+@dataclass(frozen=True)
+class DecisionEvidence:
+    """Bounds on the gaps of a classifier's own decisions. `probabilities` is (rows, classes)."""
+
+    probabilities: Floats
+
+    def find(self, field: str, contrast: Contrast, delta: float) -> Finding:
+        hits = self._hits(field, contrast)
+        bound = observed = self.on_these_rows(field, contrast, delta)
+        for by_event, sizes in zip(hits, contrast.sizes, strict=True):
+            for event in by_event.T:
+                bound = rate_gap_bound(event, sizes, delta, floor=bound)
+        return Finding(observed, bound)
+
+    def on_these_rows(self, field: str, contrast: Contrast, delta: float) -> float:
+        return float(np.ptp(self._hits(field, contrast) / contrast.sizes[..., None], axis=1).max())
+
+    def over_all_thresholds(self, contrast: Contrast, delta: float) -> float:
+        """A bound on the gap at every threshold on every class's probability."""
+        bounds = []
+        for stratum, sizes in zip(contrast.members(), contrast.sizes, strict=True):
+            for scores in self.probabilities.T:
+                ranked = [np.sort(scores[rows]) for rows in stratum]
+                # One group's share at or under a threshold leads another's most at one of its own scores.
+                leads = np.array(
+                    [[(_share_up_to(own, own) - _share_up_to(other, own)).max() for other in ranked] for own in ranked]
+                )
+                bounds.append(leads + sampling_margin(sizes, delta))
+        return _largest(np.stack(bounds))
+
+    def _hits(self, field: str, contrast: Contrast) -> NDArray[np.int64]:
+        n_classes = self.probabilities.shape[1]
+        return count_decisions(self.probabilities.argmax(axis=1), n_classes, contrast) @ events(field, n_classes).T
+
+
+def _share_up_to(ranked: Floats, thresholds: Floats) -> Floats:
+    return np.searchsorted(ranked, thresholds, side="right") / len(ranked)
+
+
+def count_decisions(decisions: NDArray[np.intp], n_classes: int, contrast: Contrast) -> NDArray[np.int64]:
+    """(strata, groups, classes)."""
+    cells = contrast.cells
+    counts = np.bincount((cells.codes + 1) * n_classes + decisions, minlength=(len(cells.names) + 1) * n_classes)
+    return counts[n_classes:].reshape(*contrast.shape, n_classes)
+
+
+def events(field: str, n_classes: int) -> NDArray[np.int64]:
+    """The sets of classes whose rates `field` compares, as (events, classes). An attacker may use any set."""
+    if n_classes > 2 and field != ATTACK:
+        return np.eye(n_classes, dtype=np.int64)
+    if n_classes > MOST_CLASSES_FOR_ATTACK:
+        raise InputError(
+            f"A classifier's attacker_accuracy is bounded for up to {MOST_CLASSES_FOR_ATTACK} classes, not "
+            f"{n_classes}. Merge classes, or use FairEncoder."
+        )
+    return (np.arange(2, max(3, 2**n_classes), 2)[:, None] >> np.arange(n_classes)) & 1

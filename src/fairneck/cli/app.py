@@ -1,0 +1,287 @@
+"""The commands. Each imports what it needs when it runs, so that --help is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fairneck
+from fairneck.cli import options as o
+from fairneck.errors import BudgetError, InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(fairneck.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Fair and private representations, with a certificate of how much is left.
+
+    Exit codes: 0 done, 2 bad input, 3 budget not met.
+    """
+
+
+@app.command()
+def demo(out: o.Folder = Path("fairneck-demo")) -> None:
+    """Certify a parity gap of at most 0.05 on the Adult census table."""
+    from fairneck.cli import training
+
+    training.demo(out)
+
+
+@app.command()
+def fit(
+    data: o.Data,
+    out: o.Folder,
+    target: o.Target = None,
+    sensitive: o.Sensitive = None,
+    private: o.Private = None,
+    person: o.Id = None,
+    drop: o.Drop = None,
+    types: o.Types = None,
+    test: o.Test = None,
+    max_dp: o.MaxDp = None,
+    max_eo: o.MaxEo = None,
+    max_attack: o.MaxAttack = None,
+    confidence: o.Confidence = 0.95,
+    method: o.Method = None,
+    alpha: o.Weight = None,
+    beta: o.Weight = None,
+    beta1: o.Weight = None,
+    beta2: o.Weight = None,
+    beta3: o.Weight = None,
+    gamma: o.Weight = None,
+    mmd: o.Weight = None,
+    classifier: o.Classifier = False,
+    seed: o.Seed = 0,
+    latent_dim: o.Size = None,
+    batch_size: o.Size = None,
+    max_epochs: o.Size = None,
+    device: o.Device = "auto",
+    encoding: o.Encoding = "utf-8",
+    names: o.Names = None,
+    no_header: o.NoHeader = False,
+    decimal: o.Decimal = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Fit a model within limits, or by a published method, and report on it. A limit may be "lowest"."""
+    from fairneck.cli import inputs, training
+
+    weights = {"alpha": alpha, "beta": beta, "beta1": beta1, "beta2": beta2, "beta3": beta3, "gamma": gamma, "mmd": mmd}
+    columns = inputs.Columns(target, sensitive, private, person, drop)
+    training.fit(
+        inputs.Source(data, test, columns, inputs.dialect(encoding, names, no_header, decimal, sheet)),
+        training.one_objective(method, weights, inputs.limits(max_dp, max_eo, max_attack), confidence, columns),
+        training.estimator(
+            classifier, types, seed, latent_dim=latent_dim, batch_size=batch_size, max_epochs=max_epochs, device=device
+        ),
+        out,
+    )
+
+
+@app.command()
+def transform(
+    model: o.Model,
+    data: o.Data,
+    out: o.File,
+    person: o.Id = None,
+    key_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="16 or more secret bytes. With --id, makes Z repeatable.")
+    ] = None,
+    keep: o.Keep = None,
+    encoding: o.Encoding = "utf-8",
+    names: o.Names = None,
+    no_header: o.NoHeader = False,
+    decimal: o.Decimal = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Write one noisy draw of Z per row."""
+    from fairneck.cli import applying, inputs
+
+    applying.transform(
+        model, data, inputs.dialect(encoding, names, no_header, decimal, sheet), out, person, key_file, keep or []
+    )
+
+
+@app.command()
+def predict(
+    model: o.Model,
+    data: o.Data,
+    out: o.File,
+    keep: o.Keep = None,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Add a column per class.")] = False,
+    encoding: o.Encoding = "utf-8",
+    names: o.Names = None,
+    no_header: o.NoHeader = False,
+    decimal: o.Decimal = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Write a classifier's decision for each row."""
+    from fairneck.cli import applying, inputs
+
+    applying.predict(
+        model, data, inputs.dialect(encoding, names, no_header, decimal, sheet), out, probabilities, keep or []
+    )
+
+
+@app.command()
+def certify(
+    model: o.Model,
+    data: o.Data,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the certificate as JSON.")] = None,
+    target: o.Target = None,
+    sensitive: o.Sensitive = None,
+    private: o.Private = None,
+    person: o.Id = None,
+    max_dp: o.MaxDp = None,
+    max_eo: o.MaxEo = None,
+    max_attack: o.MaxAttack = None,
+    confidence: o.Confidence = 0.95,
+    encoding: o.Encoding = "utf-8",
+    names: o.Names = None,
+    no_header: o.NoHeader = False,
+    decimal: o.Decimal = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Bound what a model reveals, from rows that it never saw. The columns default to those of fit."""
+    from fairneck.cli import applying, inputs
+
+    source = inputs.Source(
+        data,
+        None,
+        inputs.Columns(target, sensitive, private, person),
+        inputs.dialect(encoding, names, no_header, decimal, sheet),
+    )
+    applying.certify(model, source, inputs.numeric(inputs.limits(max_dp, max_eo, max_attack)), confidence, out)
+
+
+@app.command()
+def audit(
+    data: o.Data,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write report.html and report.json.")] = None,
+    labels: Annotated[
+        Path | None,
+        typer.Option(metavar="DATA", help="The same rows' target, attributes and raw columns, if DATA lacks them."),
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL...", help="The columns to audit; the rest count as raw. By default, all."),
+    ] = None,
+    target: o.Target = None,
+    sensitive: o.Sensitive = None,
+    private: o.Private = None,
+    person: o.Id = None,
+    drop: o.Drop = None,
+    max_dp: o.MaxDp = None,
+    max_eo: o.MaxEo = None,
+    max_attack: o.MaxAttack = None,
+    max_auc: o.MaxAuc = None,
+    seed: o.Seed = 0,
+    encoding: o.Encoding = "utf-8",
+    names: o.Names = None,
+    no_header: o.NoHeader = False,
+    decimal: o.Decimal = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Attack and score any representation or column of decisions. Exits 3 if a limit is not met."""
+    from fairneck.cli import auditing, inputs
+
+    source = inputs.Source(
+        data,
+        labels,
+        inputs.Columns(target, sensitive, private, person, drop),
+        inputs.dialect(encoding, names, no_header, decimal, sheet),
+    )
+    auditing.audit(source, columns, inputs.numeric(inputs.limits(max_dp, max_eo, max_attack, max_auc)), seed, out)
+
+
+@app.command()
+def sweep(
+    data: o.Data,
+    out: o.Folder,
+    target: o.Target = None,
+    sensitive: o.Sensitive = None,
+    private: o.Private = None,
+    person: o.Id = None,
+    drop: o.Drop = None,
+    types: o.Types = None,
+    test: o.Test = None,
+    max_dp: o.Limits = None,
+    max_eo: o.Limits = None,
+    max_attack: o.Limits = None,
+    method: o.Method = None,
+    alpha: o.Weights = None,
+    beta: o.Weights = None,
+    beta1: o.Weights = None,
+    beta2: o.Weights = None,
+    beta3: o.Weights = None,
+    seeds: Annotated[
+        list[int] | None,
+        typer.Option(metavar="N...", min=0, max=2**32 - 1, help="Repeat each setting with these seeds."),
+    ] = None,
+    choose: Annotated[int | None, typer.Option(metavar="N", help="Save this member as DIR/model.fairneck.")] = None,
+    alternatives: Annotated[
+        bool, typer.Option(help="Compare with no mitigation, dropping the column, LEACE and fairlearn.")
+    ] = True,
+    classifier: o.Classifier = False,
+    seed: o.Seed = 0,
+    latent_dim: o.Size = None,
+    batch_size: o.Size = None,
+    max_epochs: o.Size = None,
+    device: o.Device = "auto",
+    encoding: o.Encoding = "utf-8",
+    names: o.Names = None,
+    no_header: o.NoHeader = False,
+    decimal: o.Decimal = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Train a grid of settings and show the trade-off. Run it again to resume, or to choose a member."""
+    from fairneck.cli import inputs, training
+
+    weights = {"alpha": alpha, "beta": beta, "beta1": beta1, "beta2": beta2, "beta3": beta3}
+    training.sweep(
+        inputs.Source(
+            data,
+            test,
+            inputs.Columns(target, sensitive, private, person, drop),
+            inputs.dialect(encoding, names, no_header, decimal, sheet),
+        ),
+        training.many_objectives(method, weights, [max_dp, max_eo, max_attack]),
+        training.estimator(
+            classifier, types, seed, latent_dim=latent_dim, batch_size=batch_size, max_epochs=max_epochs, device=device
+        ),
+        *(seeds, choose, alternatives, out),
+    )
+
+
+def _one_value_per_option(words: list[str]) -> list[str]:
+    """Typer wants `--drop a --drop b`; users write `--drop a b`."""
+    lists = o.LISTS | (o.SWEEP_LISTS if words[:1] == ["sweep"] else set())
+    expanded: list[str] = []
+    option = None
+    for word in words:
+        if word.startswith("--"):
+            option = word if word in lists else None
+        elif option and expanded[-1] != option:
+            expanded.append(option)
+        expanded.append(word)
+    return expanded
+
+
+def main(words: list[str] | None = None) -> None:
+    from fairneck.cli import terminal
+
+    try:
+        with terminal.plain_warnings():
+            app(_one_value_per_option(sys.argv[1:] if words is None else words), prog_name="fairneck")
+    except (InputError, BudgetError) as error:
+        terminal.complain(f"{'Error' if isinstance(error, InputError) else 'Budget not met'}: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 3)

@@ -1,0 +1,44 @@
+"""The audit command."""
+
+from pathlib import Path
+
+import fairneck as fn
+from fairneck.cli import inputs, terminal
+from fairneck.data.cells import name_key
+from fairneck.data.files import read_table, select
+from fairneck.data.sample import id_text
+from fairneck.data.schema import column_positions
+from fairneck.errors import BudgetError, InputError
+
+
+def audit(
+    source: inputs.Source, audited: list[str] | None, limits: dict[str, float], seed: int, out: Path | None
+) -> None:
+    inputs.check_outputs([out / name for name in inputs.REPORTS] if out else [], source.paths)
+    table = read_table(source.data, source.dialect)
+    if source.second is None:
+        arguments = source.columns.split(table)
+        z = select(table, audited) if audited else arguments["X"]
+        arguments["X"] = arguments["X"].drop(columns=z.columns, errors="ignore")
+    else:
+        arguments = source.columns.split(read_table(source.second, source.dialect))
+        if len(table) != len(arguments["X"]):
+            raise InputError(
+                f"{source.data} has {len(table):,} rows and {source.second} has {len(arguments['X']):,}. They must be "
+                "the same rows, in one order."
+            )
+        person, z = source.columns.person, select(table, audited) if audited else table
+        if person and name_key(person) in column_positions(table):
+            own = select(table, [person])
+            if (id_text(own) != id_text(arguments["ids"])).any():
+                raise InputError(f"The two files list {person!r} in different orders. Sort both the same way.")
+            z = z.drop(columns=own.columns, errors="ignore")
+        z = z.set_axis(arguments["X"].index)
+    raw = arguments.pop("X")
+    report = fn.audit(z, **arguments, X=raw if raw.shape[1] else None, limits=limits, random_state=seed)
+    terminal.report(report)
+    if out:
+        inputs.write_texts(out, dict(zip(inputs.REPORTS, (report.to_html(), report.to_json()), strict=True)))
+        terminal.say(f"\nWrote {out / 'report.html'} and {out / 'report.json'}.")
+    if report.verdict.status == "failed":
+        raise BudgetError(report.verdict.headline)

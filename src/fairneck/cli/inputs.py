@@ -1,0 +1,106 @@
+"""From the command line's words to tables, and checks on where results may go."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fairneck.atomic import replacing
+from fairneck.data.files import Dialect, read_table, select
+from fairneck.data.roles import FIELDS
+from fairneck.errors import InputError
+
+LIMIT_NAMES = (*FIELDS, "attacker_auc")
+REPORTS = ("report.html", "report.json")
+
+
+@dataclass(frozen=True)
+class Columns:
+    target: str | None = None
+    sensitive: list[str] | None = None
+    private: list[str] | None = None
+    person: str | None = None
+    drop: list[str] | None = None
+
+    def split(self, table: pd.DataFrame, is_test: bool = False) -> dict[str, Any]:
+        """The arguments of `fit`. A column with a role is never in X."""
+        named = {
+            "y": [self.target] if self.target else None,
+            "sensitive_features": self.sensitive,
+            "private_features": self.private,
+            "ids": [self.person] if self.person else None,
+        }
+        roles = {name: select(table, columns) for name, columns in named.items() if columns}
+        attributes = [column for name in roles if name != "y" for column in roles[name]]
+        if "y" in roles and roles["y"].columns[0] in attributes:
+            raise InputError(f"{self.target!r} cannot be both the target and an attribute or the id.")
+        dropped = [] if is_test else list(select(table, self.drop or []))
+        return {"X": table.drop(columns=[*dropped, *(column for frame in roles.values() for column in frame)]), **roles}
+
+
+@dataclass(frozen=True)
+class Source:
+    """`second` is the test file of `fit` and `sweep`, or the labels file of `audit`."""
+
+    data: Path
+    second: Path | None
+    columns: Columns
+    dialect: Dialect
+
+    @property
+    def paths(self) -> list[Path | None]:
+        return [self.data, self.second]
+
+    def read(self) -> tuple[dict[str, Any], dict[str, Any] | None]:
+        training = self.columns.split(read_table(self.data, self.dialect))
+        if self.second is None:
+            return training, None
+        table = read_table(self.second, self.dialect)
+        try:
+            return training, self.columns.split(table, is_test=True)
+        except InputError as error:
+            raise InputError(f"{self.second}: {error}") from error
+
+
+def dialect(encoding: str, names: str | None, no_header: bool, decimal: str | None, sheet: str | None) -> Dialect:
+    listed = [name.strip() for name in names.split(",")] if names else [] if no_header else None
+    return Dialect(encoding, listed, decimal, sheet)
+
+
+def limit(text: str) -> float | str:
+    try:
+        return "lowest" if text.lower() == "lowest" else float(text)
+    except ValueError:
+        raise InputError(f"A limit is a fraction such as 0.05, or 'lowest'; not {text!r}.") from None
+
+
+def limits(*texts: str | None) -> dict[str, Any]:
+    return {name: limit(text) for name, text in zip(LIMIT_NAMES, texts, strict=False) if text is not None}
+
+
+def numeric(given: dict[str, Any]) -> dict[str, float]:
+    if "lowest" in given.values():
+        raise InputError("'lowest' is for fit. Give a number to check against.")
+    return given
+
+
+def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
+    """Before any work: the results can be written, and will not replace an input."""
+    sources = [path for path in inputs if path is not None and path.exists()]
+    for output in outputs:
+        if output.is_dir():
+            raise InputError(f"{output} is a folder. Name a file.")
+        if output.exists() and any(map(output.samefile, sources)):
+            raise InputError(f"{output} is also an input, and would be lost. Choose another path.")
+        folder = next(parent for parent in output.absolute().parents if parent.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(f"{output} cannot be written, as {folder} is not a writable folder. Choose another path.")
+
+
+def write_texts(folder: Path, texts: dict[str, str]) -> None:
+    for name, text in texts.items():
+        with replacing(folder / name) as draft:
+            draft.write_text(text, encoding="utf-8")

@@ -1,0 +1,149 @@
+"""The commands that train: demo, fit and sweep."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import fairneck as fn
+from fairneck.cli import inputs, terminal
+from fairneck.data.adult import CREDIT
+from fairneck.data.output import write_table
+from fairneck.data.roles import FIELDS
+from fairneck.data.sample import gather
+from fairneck.data.splits import People
+from fairneck.errors import InputError
+from fairneck.estimators.base import FairEstimator
+from fairneck.evaluation.tradeoffs import axes_of
+from fairneck.objectives.settings import METHODS, Method
+
+MODEL = "model.fairneck"
+_HELD_OUT = 0.25
+
+
+def estimator(classifier: bool, types: list[str] | None, seed: int, **settings: Any) -> FairEstimator:
+    if bad := [entry for entry in types or [] if "=" not in entry]:
+        raise InputError(f"--type takes COL=TYPE, such as zip=category; not {bad[0]!r}.")
+    column_types = dict(entry.rsplit("=", 1) for entry in types) if types else None
+    return (fn.FairClassifier if classifier else fn.FairEncoder)(
+        column_types=column_types, random_state=seed, **settings
+    )
+
+
+def one_objective(
+    method: str | None, weights: dict[str, Any], limits: dict[str, Any], confidence: float, columns: inputs.Columns
+) -> fn.Budget | Method:
+    if not (columns.sensitive or columns.private):
+        raise InputError("Name the attribute to protect, with --sensitive or --private.")
+    if kind := _method(method, weights):
+        if limits or confidence != fn.Budget.confidence:
+            raise InputError(
+                "Give limits (--max-dp ..., --confidence) or a --method, not both. Limits find the weights themselves."
+            )
+        return kind(**{name: value for name, value in weights.items() if value is not None})
+    return (
+        fn.Budget(**limits, confidence=confidence)
+        if limits
+        else fn.Budget.lowest(bool(columns.sensitive), bool(columns.private), confidence)
+    )
+
+
+def many_objectives(method: str | None, weights: dict[str, Any], limits: list[list[str] | None]) -> list[Any]:
+    kind = _method(method, weights)
+    stated = {name: map(inputs.limit, texts) for name, texts in zip(FIELDS, limits, strict=True) if texts}
+    if not (kind or stated):
+        raise InputError("Say what to sweep, such as --max-dp 0.05 0.1 or --method rfib --alpha 0.2 0.5 1.")
+    methods = fn.grid(kind, **{name: values for name, values in weights.items() if values}) if kind else []
+    return methods + (fn.grid(fn.Budget, **stated) if stated else [])
+
+
+def _method(name: str | None, weights: dict[str, Any]) -> type[Method] | None:
+    given = [weight for weight, value in weights.items() if value is not None]
+    if name is None:
+        if given:
+            raise InputError(f"--{given[0]} needs a --method, such as --method rfib.")
+        return None
+    kinds = {kind.__name__.lower(): kind for kind in METHODS if kind is not fn.Objective}
+    if (kind := kinds.get(name.lower().replace("-", ""))) is None:
+        raise InputError(f"There is no method {name!r}. Choose from {', '.join(kinds)}.")
+    if unknown := [weight for weight in given if weight not in kind().get_params()]:
+        raise InputError(f"{name} has no --{unknown[0]}. It takes --{', --'.join(kind().get_params())}.")
+    return kind
+
+
+def demo(out: Path) -> None:
+    inputs.check_outputs([out / name for name in (MODEL, *inputs.REPORTS)], [])
+    terminal.say(
+        f"Data: {CREDIT}.\nAsked: predict income, with a gap between the sexes of at most 0.05 for any model on Z.\n"
+    )
+    columns = inputs.Columns("income", ["sex"])
+    training, test = (columns.split(fn.load_adult(split)) for split in ("train", "test"))
+    _fit(fn.FairEncoder(fn.Budget(demographic_parity=0.05), random_state=0), training, test, out, {"credit": CREDIT})
+
+
+def fit(source: inputs.Source, objective: fn.Budget | Method, model: FairEstimator, out: Path) -> None:
+    inputs.check_outputs([out / name for name in (MODEL, *inputs.REPORTS)], source.paths)
+    training, test = source.read()
+    keeps_rows = test is None and not isinstance(objective, fn.Budget)
+    _fit(
+        model.set_params(objective=objective, certify_fraction=_HELD_OUT if keeps_rows else None),
+        training,
+        test,
+        out,
+        {},
+    )
+
+
+def _fit(
+    model: FairEstimator, training: dict[str, Any], test: dict[str, Any] | None, out: Path, origin: dict[str, str]
+) -> None:
+    model.fit(**training)
+    terminal.columns(model.columns_)
+    report = fn.report_on(model, **training, test=test)
+    report.provenance.update(origin)
+    texts = dict(zip(inputs.REPORTS, (report.to_html(), report.to_json()), strict=True))
+    model.save(out / MODEL)
+    inputs.write_texts(out, texts)
+    terminal.report(report)
+    terminal.say(f"\nWrote {out / MODEL}, {out / 'report.html'} and {out / 'report.json'}.")
+
+
+def sweep(
+    source: inputs.Source,
+    objectives: list[Any],
+    model: FairEstimator,
+    seeds: list[int] | None,
+    chosen: int | None,
+    alternatives: bool,
+    out: Path,
+) -> None:
+    inputs.check_outputs([out / name for name in (MODEL, "results.csv", *inputs.REPORTS)], source.paths)
+    training, test = source.read()
+    if not (source.columns.sensitive or source.columns.private):
+        raise InputError("Name the attribute to protect, with --sensitive or --private.")
+    if test is None:
+        people = People.shuffled(
+            gather(training["X"], ids=training.get("ids")), np.random.default_rng(model.random_state)
+        )
+        parts = (people.between(_HELD_OUT, 1), people.between(0, _HELD_OUT))
+        training, test = ({name: frame.take(part.rows) for name, frame in training.items()} for part in parts)
+    frontier = fn.sweep(model, objectives, **training, seeds=seeds, checkpoint=out / "members")
+    table = frontier.evaluate(**test, alternatives=alternatives)
+    report = frontier.report(table, chosen)
+    inputs.write_texts(out, dict(zip(inputs.REPORTS, (report.to_html(), report.to_json()), strict=True)))
+    write_table(table, out / "results.csv")
+    names = [*axes_of(table)[::-1], *table.filter(regex="^(certified_demographic_parity|attacker_auc)$")]
+    rows = [
+        [
+            f"{'' if np.isnan(row['member']) else str(int(row['member'])) + '. '}{row['model']}",
+            *(f"{row[name]:.3f}".replace("nan", "") for name in names),
+            "yes" * row["pareto"],
+        ]
+        for row in table.to_dict("records")
+    ]
+    terminal.table(["Model", *(fn.figures.LABELS[name] for name in names), "Pareto front"], rows)
+    terminal.say(report)
+    if chosen is not None:
+        frontier.encoders[chosen].save(out / MODEL)
+    saved = "Add --choose N to save a member." if chosen is None else f"Member {chosen} is {out / MODEL}."
+    terminal.say(f"\nWrote results.csv, report.html and report.json in {out}. {saved}")

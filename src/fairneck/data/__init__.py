@@ -1,0 +1,1 @@
+"""From users' files and frames to arrays. Nothing here imports PyTorch."""

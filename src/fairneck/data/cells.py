@@ -1,0 +1,171 @@
+"""Read the cells of one column as labels, numbers or dates."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fairneck.errors import InputError
+
+MISSING = ""
+# "NA" and "None" are left out: they name real groups (Namibia, no religion).
+_MISSING_LABELS = frozenset({"", "?", "n/a", "#n/a", "nan", "null", "<na>"})
+_MISSING_VALUES = [*_MISSING_LABELS, "na", "none", "nat", "-", "."]
+_PLAIN_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
+_GROUPED_NUMBER = r"[+-]?[1-9]\d{0,2}(?:[, '\x{2019}\x{a0}\x{202f}]\d{3})+(?:\.\d*)?"
+_IS_PLAIN_NUMBER = re.compile(_PLAIN_NUMBER, re.ASCII).fullmatch
+_LOOKS_LIKE_DATE = (
+    r"(?:\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}"
+    r"|[a-z]{3,9} \d\d?,? \d{4})(?:[ t]\d.*)?"
+)
+_DAY_FORMATS = [
+    *(mark.join(order) for order in (("%d", "%m", "%Y"), ("%m", "%d", "%Y")) for mark in "/-."),
+    *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y"),
+    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y", "%Y/%m/%d", "%Y.%m.%d"),
+]
+_DATE_FORMATS = ["ISO8601", *(day + time for day in _DAY_FORMATS for time in ("", " %H:%M", " %H:%M:%S"))]
+
+
+def name_key(name: object) -> str:
+    """A name or label with letter case and spacing taken out."""
+    return " ".join(str(name).split()).casefold()
+
+
+def label_key(value: object) -> str:
+    """One spelling for "Male" and "MALE ", for "yes" and "yes.", and for 1, 1.0 and "1"."""
+    text = name_key(value).rstrip(".")
+    if text in _MISSING_LABELS:
+        return MISSING
+    if _IS_PLAIN_NUMBER(text) and not text.isdigit():
+        return f"{float(text):.15g}"
+    return (text.lstrip("0") or "0") if text.isdigit() else text
+
+
+def distinct_labels(column: pd.Series) -> tuple[NDArray[np.intp], list[str], list[Any]]:
+    """Each row's index into the distinct cells, then those cells' keys and the cells as written."""
+    try:
+        codes, cells = pd.factorize(column)
+    except TypeError as error:
+        raise InputError(f"Column {column.name!r} holds lists or dicts. Give one value per cell.") from error
+    written = cells.tolist()
+    # Empty cells get code -1, which picks the last entry.
+    return codes % (len(written) + 1), [*map(label_key, written), MISSING], [*written, None]
+
+
+def label_codes(column: pd.Series, keys: list[str], other: int, missing: int) -> NDArray[np.int64]:
+    """Each row's position in `keys`, or `missing` or `other` if it has none."""
+    rows, found, _ = distinct_labels(column)
+    position = {MISSING: missing} | {key: index for index, key in enumerate(keys)}
+    return np.array([position.get(key, other) for key in found], dtype=np.int64)[rows]
+
+
+def _distinct_text(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
+    codes, cells = pd.factorize(column.astype("string[pyarrow]").fillna(MISSING))
+    return codes, pd.Series(cells).str.strip().str.lower()
+
+
+def parse_numbers(column: pd.Series) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """The column as numbers (NaN where missing), and which cells are neither numbers nor missing."""
+    if pd.api.types.is_numeric_dtype(column):
+        if pd.api.types.is_complex_dtype(column):
+            raise InputError(f"Complex data not supported, in column {column.name!r}. Give real numbers.")
+        values = column.to_numpy(np.float64, na_value=np.nan)
+        return values, np.isinf(values)
+    codes, text = _distinct_text(column)
+    text = text.str.replace("\N{MINUS SIGN}", "-").str.replace(r"^(-?)[$€£] ?| ?[$€£]$", r"\1", regex=True)
+    text = text.mask(text.str.fullmatch(_GROUPED_NUMBER), text.str.replace(r"[^\d.+-]", "", regex=True))
+    readable = text.str.fullmatch(_PLAIN_NUMBER).to_numpy(bool)
+    values = text.where(readable).astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
+    unreadable = (~readable & ~text.isin(_MISSING_VALUES).to_numpy(bool)) | np.isinf(values)
+    return values[codes], unreadable[codes]
+
+
+def read_numbers(column: pd.Series) -> NDArray[np.float64]:
+    values, unreadable = parse_numbers(column)
+    if unreadable.any():
+        raise _bad_cell(column, unreadable, "a finite number")
+    return values
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    """Whether the column is meant as numbers, even if a few cells are spoilt."""
+    if pd.api.types.is_bool_dtype(column) or isinstance(column.dtype, pd.CategoricalDtype):
+        return False
+    if pd.api.types.is_numeric_dtype(column):
+        return True
+    values, unreadable = parse_numbers(column)
+    numbers, others = values[np.isfinite(values)], column[unreadable]
+    if len(others) > len(numbers):
+        # Decimal commas and percentages are numbers too: better an error than categories.
+        spelling = r"[+-]?\d[\d.]*(?:,\d+| ?%|,\d+ ?%)"
+        return bool(_distinct_text(others)[1].str.fullmatch(spelling).all() and others.nunique() > 10)
+    # Many different words among the numbers are codes (V27); a frequent one among few is a level ("3+").
+    is_rare = len(others) <= max(2, 0.02 * len(numbers))
+    return len(numbers) > 0 and others.nunique() <= 5 and (is_rare or len(np.unique(numbers)) > 20)
+
+
+def holds_dates(column: pd.Series) -> bool:
+    if pd.api.types.is_datetime64_any_dtype(column):
+        return True
+    if pd.api.types.is_numeric_dtype(column) or isinstance(column.dtype, pd.CategoricalDtype):
+        return False
+    codes, text = _distinct_text(column)
+    dated = text.str.fullmatch(_LOOKS_LIKE_DATE).to_numpy(bool)[codes]
+    return bool(dated.sum() > 0.5 * (~text.isin(_MISSING_VALUES).to_numpy(bool))[codes].sum())
+
+
+def read_dates(column: pd.Series, preferred: str = "") -> tuple[NDArray[np.float64], str]:
+    """Days since 1970 (NaN where missing), and the format that they were written in."""
+    if pd.api.types.is_datetime64_any_dtype(column):
+        return _days(pd.to_datetime(column, utc=True)), preferred
+    codes, text = _distinct_text(column)
+    text = text.mask(text.isin(_MISSING_VALUES)).str.upper()
+    present = text.notna().to_numpy(bool)
+    readings: dict[str, NDArray[np.float64]] = {}
+    fewest_failures = present
+    for spelling in [preferred, *_DATE_FORMATS] if preferred else _DATE_FORMATS:
+        if spelling != preferred and _parse_days(text[present][:20], spelling)[1].all():
+            continue
+        days, failures = _parse_days(text, spelling)
+        if failures.any():
+            fewest_failures = min(fewest_failures, failures, key=np.count_nonzero)
+        elif spelling == preferred:
+            return days[codes], spelling
+        elif not any(np.array_equal(days, other, equal_nan=True) for other in readings.values()):
+            readings[spelling] = days
+    if len(readings) > 1:
+        first, second, *_ = readings
+        raise InputError(
+            f"Column {column.name!r}: {text[present].iloc[0]!r} may be {first} or {second}. Write the dates "
+            f"as 2024-12-31, or give the format: {_type_option(column, first)}."
+        )
+    if not readings and present.any():
+        raise _bad_cell(column, fewest_failures[codes], "a date like the others")
+    spelling, days = next(iter(readings.items()), (preferred, np.full(len(text), np.nan)))
+    return days[codes], spelling
+
+
+def _parse_days(text: pd.Series, spelling: str) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    days = _days(pd.to_datetime(text, format=spelling, errors="coerce", utc=True))
+    return days, np.isnan(days) & text.notna().to_numpy(bool)
+
+
+def _days(dates: pd.Series) -> NDArray[np.float64]:
+    elapsed = dates.dt.as_unit("ms") - pd.Timestamp(0, unit="s", tz="UTC")
+    return np.asarray((elapsed / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan))
+
+
+def _type_option(column: pd.Series, kind: str) -> str:
+    return f"column_types={{{column.name!r}: {kind!r}}} or --type '{column.name}={kind}'"
+
+
+def _bad_cell(column: pd.Series, bad: NDArray[np.bool_], expected: str) -> InputError:
+    first = int(bad.argmax())
+    others = f" (nor are {bad.sum() - 1:,} more)" if bad.sum() > 1 else ""
+    return InputError(
+        f"Column {column.name!r}, row {column.index[first]}: {str(column.iloc[first])[:60]!r} is not "
+        f"{expected}{others}. Correct or empty the cell. If the column holds categories, fit with "
+        f"{_type_option(column, 'category')}."
+    )

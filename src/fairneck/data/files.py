@@ -1,0 +1,202 @@
+"""Read CSV and Parquet files as users save them. CSV cells stay text until their column is understood."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from fairneck.data.cells import name_key
+from fairneck.data.schema import MAX_COLUMNS, column_positions
+from fairneck.errors import InputError
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
+_SEPARATORS = ",;\t| "
+_GLANCE_LINES = 60
+_COMMA_NUMBER = r"[+-]?(?:\d+|[1-9]\d{0,2}(?:[. \x{a0}\x{202f}]\d{3})+)(?:,\d+)?(?:[eE][+-]?\d+)?"
+_POINT_NUMBER = r"[+-]?(?:\d*|[1-9]\d{0,2}(?:[, \x{a0}\x{202f}]\d{3})+)(?:\.\d+)?(?:[eE][+-]?\d+)?"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What a text file cannot say of itself. `names` are the columns of a file with no header."""
+
+    encoding: str = "utf-8"
+    names: Sequence[str] | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+
+
+def read_table(path: Path, dialect: Dialect | None = None) -> pd.DataFrame:
+    """The file's rows, indexed as a spreadsheet numbers them (from 1 for Parquet)."""
+    try:
+        if path.suffix.lower() in PARQUET_SUFFIXES:
+            table = pd.read_parquet(path)
+            table = table.reset_index(drop=table.index.names == [None]).rename(columns=str)
+            table.index += 1
+        else:
+            table = _read_text(path, dialect or Dialect())
+    except FileNotFoundError as error:
+        raise InputError(f"{path} does not exist. Check the path.") from error
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"{path} is not {(dialect or Dialect()).encoding} text. Save it as UTF-8 CSV or as Parquet, or "
+            "name its encoding, such as --encoding cp1252 or --encoding utf-16."
+        ) from error
+    except (OSError, pa.ArrowException, csv.Error) as error:
+        raise InputError(f"{path} cannot be read: {str(error)[:200]}") from error
+    if len(table) == 0:
+        raise InputError(f"{path} has no rows.")
+    return table
+
+
+def select(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """The named columns, whatever their letter case."""
+    position = column_positions(table)
+    if missing := [name for name in names if name_key(name) not in position]:
+        raise InputError(
+            f"There is no column {missing[0]!r}. The columns are {list(table.columns)[:60]}. "
+            "If the file has no header, name its columns with --names."
+        )
+    return table.iloc[:, list(dict.fromkeys(position[name_key(name)] for name in names))]
+
+
+def _read_text(path: Path, dialect: Dialect) -> pd.DataFrame:
+    with pa.input_stream(path) as stream:
+        text = stream.read().decode(dialect.encoding).removeprefix("\N{BYTE ORDER MARK}")
+    source = io.StringIO(text[:20_000_000], newline="")
+    lines = list(islice(source, _GLANCE_LINES))
+    if "\0" in "".join(lines):
+        raise UnicodeError
+    separator, width = _find_separator(lines, path)
+    if width > MAX_COLUMNS:
+        raise InputError(f"{path} has {width:,} columns, and the limit is {MAX_COLUMNS:,}.")
+    n_skipped, header = _find_header(lines, separator, width, path, dialect.names)
+    body = text[sum(map(len, lines[:n_skipped])) :]
+    table = _parse(body, separator, width, n_skipped, path)
+    empty = table == ""
+    # A separator at the end of each line adds a column with no name and no cells.
+    kept = [at for at, name in enumerate(header) if name or not empty.iloc[:, at].all()]
+    table = table.iloc[~empty.all(axis=1).to_numpy(bool), kept]
+    table.columns = [header[at] or f"column {at + 1}" for at in kept]
+    column_positions(table)
+    repeated_header = table.iloc[:, 0] == table.columns[0]
+    table = table.drop([row for row, cells in table[repeated_header].iterrows() if all(cells == table.columns)])
+    return _with_decimal_points(table, dialect.decimal, separator, path)
+
+
+def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
+    """Each record that is not empty, with the number of lines up to its end."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()]
+
+
+def _find_separator(lines: list[str], path: Path) -> tuple[str, int]:
+    """The separator that cuts the most lines into the same number of cells, and that number."""
+    best = (0.0, 1, ",")
+    for separator in _SEPARATORS:
+        widths = Counter(len(cells) for _, cells in _records(lines, separator))
+        if not widths and separator == ",":
+            raise InputError(f"{path} is empty.")
+        width, count = max(widths.items(), key=lambda entry: entry[::-1], default=(1, 0))
+        if width > 1 and count >= widths.total() / 2 and (separator != " " or best[1] == 1):
+            best = max(best, (count, width, separator))
+    return best[2], best[1]
+
+
+def _find_header(
+    lines: list[str], separator: str, width: int, path: Path, names: Sequence[str] | None
+) -> tuple[int, list[str]]:
+    """How many lines precede the data, and the column names."""
+    if names is not None and len(names) != width:
+        raise InputError(f"{path} has {width} columns, but --names gives {len(names)}.")
+    title_lines = 0
+    for end, cells in _records(lines, separator):
+        filled = sum(map(bool, cells))
+        if len(cells) == width and (filled > 2 or filled > width / 2):
+            if names is None:
+                return end, cells
+            is_header = list(map(name_key, cells)) == list(map(name_key, names))
+            return end if is_header else title_lines, list(names)
+        if filled > max(2, width / 2):
+            raise _ragged(path, end, len(cells), width)
+        title_lines = end
+    raise InputError(f"{path} has no header in its first {_GLANCE_LINES} lines. Remove the lines above it.")
+
+
+def _parse(body: str, separator: str, width: int, n_skipped: int, path: Path) -> pd.DataFrame:
+    names = [str(at) for at in range(width)]
+    blank: list[int] = []
+    ragged: list[InputError] = []
+
+    def on_ragged_row(row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.strip(_SEPARATORS):
+            ragged.append(_ragged(path, n_skipped + row.number, row.actual_columns, width))
+            return "error"
+        blank.append(row.number)
+        return "skip"
+
+    if not body.strip():
+        raise InputError(f"{path} has no rows.")
+    # Arrow takes a quote after a space for text, and would then split inside it.
+    body = body.replace(f'{separator} "', f'{separator}"') if f'"{separator} "' in body[:100_000] else body
+    try:
+        arrow = pyarrow.csv.read_csv(
+            pa.py_buffer(body.encode()),
+            # Only the single-threaded reader knows the number of a bad row.
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 24),
+            pyarrow.csv.ParseOptions(
+                separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged_row
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid as error:
+        raise (ragged[0] if ragged else error) from None
+    table = arrow.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow")).apply(lambda c: c.str.strip())
+    table.index = pd.RangeIndex(1, len(table) + len(blank) + 1).difference(blank) + n_skipped
+    return table
+
+
+def _ragged(path: Path, row: int, found: int, width: int) -> InputError:
+    return InputError(
+        f"{path}, row {row} has {found} cell(s), but the other rows have {width}. Remove the row if it is "
+        "a note, or put quotes around cells that hold the separator."
+    )
+
+
+def _with_decimal_points(table: pd.DataFrame, decimal: str | None, separator: str, path: Path) -> pd.DataFrame:
+    """Rewrite 1.234,5 as 1234.5 in files that use decimal commas."""
+    if decimal not in (None, ".", ","):
+        raise InputError(f"--decimal must be '.' or ',', not {decimal!r}.")
+    comma_columns, evidence, doubtful = [], set(), None
+    for name, column in table.items():
+        text = pd.Series(column.unique())
+        text = text[text.str.contains(r"\d")]
+        comma, point = text.str.fullmatch(_COMMA_NUMBER), text.str.fullmatch(_POINT_NUMBER)
+        marked = text.str.contains("[.,]")
+        if not marked.any() or (comma | point).mean() < 0.9:
+            continue
+        if (point & ~comma).any():
+            evidence.add(".")
+            continue
+        comma_columns.append(name)
+        if (comma & ~point).any():
+            evidence.add(",")
+        elif (comma & marked).any():
+            doubtful = f"column {name!r}: {text[comma & marked].iloc[0]!r}"
+    if decimal is None and doubtful and len(evidence) != 1 and (evidence or separator == ";"):
+        raise InputError(
+            f"{path}, {doubtful} may hold a decimal mark or a thousands separator. "
+            "Name the decimal mark with --decimal . or --decimal ,"
+        )
+    if decimal == "," or (decimal is None and "," in evidence):
+        for name in comma_columns:
+            rewritten = table[name].str.replace(r"[^\d,eE+-]", "", regex=True).str.replace(",", ".")
+            table[name] = table[name].mask(table[name].str.fullmatch(_COMMA_NUMBER), rewritten)
+    return table

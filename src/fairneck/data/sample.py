@@ -1,0 +1,132 @@
+"""Line up X, the target, the attributes and the ids, whatever containers they come in."""
+
+import hashlib
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fairneck.data.cells import name_key
+from fairneck.errors import InputError
+
+Rows = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Frames of equal length whose rows belong together by position."""
+
+    X: pd.DataFrame
+    y: pd.DataFrame | None = None
+    sensitive: pd.DataFrame | None = None
+    private: pd.DataFrame | None = None
+    ids: pd.DataFrame | None = None
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def take(self, rows: Rows) -> Self:
+        frames = (getattr(self, field.name) for field in fields(self))
+        return type(self)(*(None if frame is None else frame.take(rows) for frame in frames))
+
+    def followed_by(self, other: "Sample") -> "Sample":
+        """These rows, then the other's: new people, with the columns of this sample."""
+        X = other.X.rename(columns=name_key)
+        if all(isinstance(name, str) for name in (*self.X.columns, *other.X.columns)):
+            X = X.reindex(columns=self.X.columns.map(name_key))
+        pairs = {"X": (self.X, X), "y": (self.y, other.y)}
+        pairs |= {
+            "sensitive_features": (self.sensitive, other.sensitive),
+            "private_features": (self.private, other.private),
+        }
+        frames = []
+        for name, (first, second) in pairs.items():
+            if first is not None and (second is None or second.shape[1] != first.shape[1]):
+                raise InputError(f"The test rows need {name} too, with {first.shape[1]} column(s) as in fit.")
+            if first is not None and set(first.columns) != set(second.columns):
+                second = second.set_axis(first.columns, axis=1)
+            frames.append(None if first is None else pd.concat([first, second], ignore_index=True))
+        if self.ids is None and other.ids is None:
+            return Sample(*frames)
+        own, new = (id_text(each.ids) if each.ids is not None else np.arange(len(each)) for each in (self, other))
+        if shared := set(own) & set(new):
+            raise InputError(f"{len(shared):,} people are in both the training and the test rows. Split by person.")
+        people = np.concatenate([pd.factorize(own)[0], len(own) + pd.factorize(new)[0]])
+        return Sample(frames[0], frames[1], frames[2], frames[3], pd.DataFrame(people))
+
+    def digest(self) -> str:
+        """SHA-256 of the values and the column names."""
+        digest = hashlib.sha256()
+        for frame in (getattr(self, field.name) for field in fields(self)):
+            digest.update(repr(None if frame is None else list(frame.columns)).encode())
+            if frame is not None:
+                digest.update(pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes())
+        return digest.hexdigest()
+
+
+def gather(X: Any, y: Any = None, sensitive: Any = None, private: Any = None, ids: Any = None) -> Sample:
+    if hasattr(X, "toarray"):
+        raise InputError("Sparse X is not supported. Pass X.toarray().")
+    if not hasattr(X, "columns") and len(shape := _as_array(X, "X").shape) != 2:
+        raise InputError(
+            f"X must be a table of rows and columns, but its shape is {shape}. Reshape your data with "
+            "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+        )
+    sample = Sample(*align(X=X, y=y, sensitive_features=sensitive, private_features=private, ids=ids))
+    for name, frame in (("y", sample.y), ("ids", sample.ids)):
+        if frame is not None and frame.shape[1] != 1:
+            raise InputError(f"{name} must be one column, but has {frame.shape[1]}.")
+    return sample
+
+
+def align(**named: Any) -> list[Any]:
+    """Each argument as a DataFrame in the first one's row order. None stays None."""
+    (first, reference), *_ = named.items()
+    frames = {name: _as_frame(values, name) for name, values in named.items() if values is not None}
+    length = len(frames[first])
+    if length == 0:
+        raise InputError(f"{first} has no rows.")
+    for name, frame in frames.items():
+        if len(frame) != length:
+            raise InputError(f"{first} has {length:,} rows, but {name} has {len(frame):,}. Give one per row.")
+    indexed = [name for name in frames if isinstance(named[name], pd.Series | pd.DataFrame)]
+    for name in indexed[1:]:
+        wanted, index = frames[indexed[0]].index, frames[name].index
+        if index.equals(wanted):
+            continue
+        same_labels = index.is_unique and wanted.is_unique and index.isin(wanted).all()
+        if not (same_labels and isinstance(reference, pd.Series | pd.DataFrame)):
+            raise InputError(
+                f"The index of {name} differs from that of {indexed[0]}, so their rows cannot be paired. "
+                f"Give them one index, or pass {name}.to_numpy() to pair them by position."
+            )
+        frames[name] = frames[name].loc[wanted]
+    return [frames.get(name) for name in named]
+
+
+def id_text(ids: pd.DataFrame) -> NDArray[np.object_]:
+    """One spelling per person: 17, 17.0 and "17" are the same id."""
+    column = ids.iloc[:, 0]
+    text = column.astype("string[pyarrow]").str.strip().str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+    missing = (text.fillna("") == "").to_numpy(bool)
+    if missing.any():
+        raise InputError(f"The id is missing in row {column.index[missing.argmax()]}. Give every row an id.")
+    return np.asarray(text.to_numpy(object))
+
+
+def _as_array(values: Any, name: str) -> NDArray[Any]:
+    # Without dtype=object, NumPy would turn ["a", nan] into the text "nan".
+    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    if array.ndim not in (1, 2) and name != "X":
+        raise InputError(f"{name} must hold one value per row, such as table['sex'], not {values!r:.60}.")
+    return array
+
+
+def _as_frame(values: Any, name: str) -> pd.DataFrame:
+    if hasattr(values, "to_pandas"):
+        values = values.to_pandas()
+    if isinstance(values, pd.Series | pd.DataFrame | pd.Categorical | dict):
+        return pd.DataFrame(values)
+    return pd.DataFrame(_as_array(values, name), copy=False).infer_objects()

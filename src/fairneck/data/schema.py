@@ -1,0 +1,220 @@
+"""How each column of X is understood, and X as arrays of numbers and category codes."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fairneck.data import cells
+from fairneck.errors import InputError
+
+MAX_COLUMNS = 20_000
+MAX_CATEGORIES = 100
+# Standardised values are cut off here, far past anything seen in fit, so that float32 cannot overflow.
+_FARTHEST = 1e6
+
+
+@dataclass(frozen=True)
+class Column:
+    """`kind` is "number", "date", "category" or "ignored"; `note` is a date's format or why it is ignored.
+
+    `reach` is the largest standardised size seen in fit, and `rare_share` the share of pooled categories.
+    """
+
+    name: str
+    kind: str
+    note: str = ""
+    mean: float = 0.0
+    scale: float = 1.0
+    has_gaps: bool = False
+    categories: list[str] = field(default_factory=list)
+    reach: float = 0.0
+    rare_share: float = 0.0
+
+    @property
+    def is_notable(self) -> bool:
+        """Whether it is ignored for a reason that the user may not expect."""
+        return self.note.startswith("copies") or self.note == "is an identifier"
+
+    def values(self, column: pd.Series) -> NDArray[np.float64]:
+        return cells.read_dates(column, self.note)[0] if self.kind == "date" else cells.read_numbers(column)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Standardised numbers (NaN where missing) and category codes, both (rows, columns)."""
+
+    numbers: NDArray[np.float32]
+    codes: NDArray[np.int32]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def take(self, rows: NDArray[Any] | slice) -> "Table":
+        return Table(self.numbers[rows], self.codes[rows])
+
+    def words(self) -> NDArray[np.uint32]:
+        """Each row's values as bits that are equal whenever the values are."""
+        # Adding zero turns -0.0 into 0.0, and NaN has many bit patterns.
+        numbers = np.where(np.isnan(self.numbers), np.float32(np.inf), self.numbers + np.float32(0))
+        return np.hstack([numbers.view(np.uint32), self.codes.view(np.uint32)])
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: list[Column]
+    has_names: bool
+
+    @classmethod
+    def fit(
+        cls, X: pd.DataFrame, withheld: Mapping[int, str], types: Mapping[Any, str], for_learning: bool = True
+    ) -> Self:
+        """`withheld` maps the positions of columns that must not be features to the reason.
+
+        An audit is not `for_learning`: serial numbers may leak, so they stay, and a constant table is no error.
+        """
+        if not 0 < X.shape[1] <= MAX_COLUMNS:
+            raise InputError(
+                f"X has {X.shape[1]:,} feature(s) (shape={X.shape}) while a minimum of 1 is required, "
+                f"and the limit is {MAX_COLUMNS:,}."
+            )
+        keys = list(column_positions(X))
+        stated = {cells.name_key(name): kind for name, kind in types.items()}
+        if unknown := sorted(set(stated) - set(keys)):
+            raise InputError(f"A type is given for {unknown}, but X has no such column. Check the spelling.")
+        columns = [
+            Column(str(name), "ignored", withheld[at])
+            if at in withheld
+            else _understand(column, stated.get(keys[at]), for_learning)
+            for at, (name, column) in enumerate(X.items())
+        ]
+        if for_learning and all(column.kind == "ignored" for column in columns):
+            reasons = "; ".join(f"{column.name!r} {column.note}" for column in columns[:5])
+            raise InputError(f"No column of X can be learned from: {reasons}. Give other columns.")
+        return cls(columns, any(isinstance(name, str) for name in X.columns))
+
+    @property
+    def numbers(self) -> list[Column]:
+        return [column for column in self.columns if column.kind in ("number", "date")]
+
+    @property
+    def categories(self) -> list[Column]:
+        return [column for column in self.columns if column.kind == "category"]
+
+    @property
+    def class_counts(self) -> list[int]:
+        """Codes per category column. The last one stands for every rare or unseen value."""
+        return [len(column.categories) + 1 for column in self.categories]
+
+    def read(self, X: pd.DataFrame) -> Table:
+        position = self._locate(X)
+        numbers = self._read_numbers(X.iloc[:, [position[column.name] for column in self.numbers]])
+        codes = np.empty((len(X), len(self.categories)), dtype=np.int32)
+        for at, column in enumerate(self.categories):
+            other = len(column.categories)
+            codes[:, at] = cells.label_codes(X.iloc[:, position[column.name]], column.categories, other, other)
+        return Table(numbers, codes)
+
+    def drift(self, table: Table) -> dict[str, str]:
+        """The columns with values unlike those in fit, and how many."""
+        far = (np.abs(table.numbers) > np.array([2 * each.reach for each in self.numbers], dtype=np.float32)).sum(
+            axis=0
+        )
+        gaps = np.isnan(table.numbers).sum(axis=0)
+        found = {
+            each.name: f"{count:,} missing"
+            for each, count in zip(self.numbers, gaps, strict=True)
+            if count and not each.has_gaps
+        }
+        found |= {
+            each.name: f"{count:,} far out of range" for each, count in zip(self.numbers, far, strict=True) if count
+        }
+        for column, codes in zip(self.categories, table.codes.T, strict=True):
+            count, usual = int((codes == len(column.categories)).sum()), column.rare_share * len(table)
+            if count > (usual and 2 * usual + 10):
+                found[column.name] = f"{count:,} unseen"
+        return found
+
+    def _read_numbers(self, X: pd.DataFrame) -> NDArray[np.float32]:
+        columns = self.numbers
+        # One block copy serves embeddings, where a loop over thousands of columns would dominate.
+        is_plain = all(dtype.kind in "fiu" for dtype in X.dtypes) and all(c.kind == "number" for c in columns)
+        values = X.to_numpy(np.float64, na_value=np.nan, copy=True) if is_plain else np.empty(X.shape, order="F")
+        for at in np.flatnonzero(np.isinf(values).any(axis=0)) if is_plain else range(len(columns)):
+            values[:, at] = columns[at].values(X.iloc[:, at])
+        values -= [column.mean for column in columns]
+        values /= [column.scale for column in columns]
+        return np.ascontiguousarray(values.clip(-_FARTHEST, _FARTHEST, out=values), dtype=np.float32)
+
+    def _locate(self, X: pd.DataFrame) -> dict[str, int]:
+        if self.has_names and any(isinstance(name, str) for name in X.columns):
+            found = column_positions(X)
+            used = {c.name: cells.name_key(c.name) for c in self.columns if c.kind != "ignored"}
+            if missing := [name for name, key in used.items() if key not in found]:
+                raise InputError(f"The model needs the column(s) {missing[:10]}. Add them, empty if unknown.")
+            return {name: found[key] for name, key in used.items()}
+        if X.shape[1] != len(self.columns):
+            raise InputError(
+                f"X has {X.shape[1]} features, but fairneck is expecting {len(self.columns)} features as "
+                "input. Pass the columns that fit was given."
+            )
+        # A frame with numbered columns can be reordered like any other.
+        numbered = {str(name): at for at, name in enumerate(X.columns)}
+        names = [column.name for column in self.columns]
+        return numbered if set(numbered) == set(names) else {name: at for at, name in enumerate(names)}
+
+
+def column_positions(X: pd.DataFrame) -> dict[str, int]:
+    keys = [cells.name_key(name) for name in X.columns]
+    if repeated := [key for key, count in Counter(keys).items() if count > 1]:
+        raise InputError(f"More than one column is named {repeated[0]!r}. Rename or drop one.")
+    return {key: at for at, key in enumerate(keys)}
+
+
+def _understand(column: pd.Series, stated: str | None, for_learning: bool) -> Column:
+    name = str(column.name)
+    if stated not in (None, "number", "category", "date") and "%" not in str(stated):
+        raise InputError(
+            f"Column {name!r}: {stated!r} is not a type. Use number, category, date or a format like %d/%m/%Y."
+        )
+    kind = stated or ("date" if cells.holds_dates(column) else "number" if cells.holds_numbers(column) else "category")
+    if kind == "category":
+        return _understand_categories(column, may_identify=stated is None)
+    if kind == "number":
+        values, spelling = cells.read_numbers(column), ""
+    else:
+        values, spelling = cells.read_dates(column, "" if kind == "date" else kind)
+        kind = "date"
+    known = values[~np.isnan(values)]
+    has_gaps = len(known) < len(values)
+    if len(known) == 0 or (known.min() == known.max() and not has_gaps):
+        return Column(name, "ignored", "is constant")
+    if for_learning and stated is None and kind == "number" and _is_serial_number(known):
+        return Column(name, "ignored", "is an identifier")
+    mean, scale = float(known.mean()), float(known.std() or 1)
+    return Column(name, kind, spelling, mean, scale, has_gaps, reach=float(np.ceil(abs(known - mean).max() / scale)))
+
+
+def _is_serial_number(values: NDArray[np.float64]) -> bool:
+    """Whole numbers that never repeat, and that count up or fill their range."""
+    if len(values) < 30 or (values[:30] % 1).any() or (values % 1).any() or not pd.Index(values).is_unique:
+        return False
+    return bool(np.ptp(values) < 4 * len(values) or (np.diff(values) > 0).mean() > 0.95)
+
+
+def _understand_categories(column: pd.Series, may_identify: bool) -> Column:
+    name = str(column.name)
+    rows, keys, _ = cells.distinct_labels(column)
+    counts = pd.Series(np.bincount(rows, minlength=len(keys))).groupby(keys).sum()
+    counts = counts[counts > 0].sort_values(ascending=False, kind="stable")
+    if len(counts) < 2:
+        return Column(name, "ignored", "is constant")
+    # Rare values are pooled: they teach little, and the model file would otherwise list them.
+    kept = counts[counts >= np.clip(len(column) // 200, 1, 5)].index[:MAX_CATEGORIES]
+    if len(kept) == 0 or (may_identify and len(counts) > max(20, 0.8 * len(column))):
+        return Column(name, "ignored", "is an identifier")
+    return Column(name, "category", categories=sorted(kept), rare_share=float(1 - counts[kept].sum() / len(column)))

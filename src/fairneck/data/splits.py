@@ -1,0 +1,40 @@
+"""Split rows by person, so that no person is on two sides."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from fairneck.data.sample import Rows, Sample, id_text
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some people's rows, and one random row of each person."""
+
+    rows: Rows
+    one_each: Rows
+
+
+@dataclass(frozen=True)
+class People:
+    """The people of a sample in random order. Without ids, each row is a person."""
+
+    of_row: Rows
+    random_row: Rows
+
+    @classmethod
+    def shuffled(cls, sample: Sample, rng: np.random.Generator) -> Self:
+        person = np.arange(len(sample)) if sample.ids is None else pd.factorize(id_text(sample.ids))[0]
+        of_row = rng.permutation(person.max() + 1)[person]
+        order = rng.permutation(len(sample))
+        return cls(of_row, order[np.unique(of_row[order], return_index=True)[1]])
+
+    def __len__(self) -> int:
+        return len(self.random_row)
+
+    def between(self, start: float, stop: float) -> Part:
+        """The people from share `start` to share `stop` of the order."""
+        first, last = round(start * len(self)), round(stop * len(self))
+        return Part(np.flatnonzero((self.of_row >= first) & (self.of_row < last)), self.random_row[first:last])

@@ -1,0 +1,39 @@
+"""What fairneck raises and warns."""
+
+import math
+
+
+class InputError(ValueError):
+    """Bad input. The message names the column, row or file, and the mend."""
+
+
+class BudgetError(RuntimeError):
+    """A limit was not met, or these rows are too few to show it.
+
+    Attributes:
+        reason: "too_few_rows", "limit_missed" or "collapsed".
+        field: The limit concerned, such as "demographic_parity".
+        obstacle: The group that stands in the way.
+        tightest_limit: About the lowest limit that these rows allow; NaN if they allow none.
+        rows_needed: About how many rows the asked limit needs; None if more rows would not help.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        reason: str = "limit_missed",
+        field: str = "",
+        obstacle: str = "",
+        tightest_limit: float = math.nan,
+        rows_needed: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.field = field
+        self.obstacle = obstacle
+        self.tightest_limit = tightest_limit
+        self.rows_needed = rows_needed
+
+
+class FairneckWarning(UserWarning):
+    """A result stands, but the user should know something about it."""

@@ -1,0 +1,76 @@
+"""Dataclasses as JSON and arrays. Decoding follows the type hints, so a file can name no class but ours."""
+
+import dataclasses
+import math
+import types
+import typing
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fairneck.networks.stack import Shape, Stack
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def encode(value: Any, arrays: Arrays) -> Any:
+    """The JSON for `value`. Its arrays are added to `arrays`."""
+    if isinstance(value, Stack):
+        weights = {name: values.numpy() for name, values in value.state_dict().items()}
+        return encode(Weights(value.shape, value.ceilings, value.blurs, weights), arrays)
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: encode(getattr(value, field.name), arrays) for field in dataclasses.fields(value)}
+        return {"type": type(value).__name__, **fields}
+    if isinstance(value, np.ndarray):
+        arrays[name := str(len(arrays))] = np.ascontiguousarray(value)
+        return name
+    if isinstance(value, dict):
+        return {key: encode(each, arrays) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [encode(each, arrays) for each in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def decode(data: Any, hint: Any, arrays: Arrays) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        if data is None and type(None) in arguments:
+            return None
+        named = [each for each in arguments if isinstance(data, dict) and each.__name__ == data.get("type")]
+        return decode(data, (named or arguments)[0], arrays)
+    if hint is Stack:
+        return _stack(decode(data, Weights, arrays))
+    if dataclasses.is_dataclass(hint) and isinstance(hint, type):
+        hints = typing.get_type_hints(hint)
+        return hint(
+            **{field.name: decode(data[field.name], hints[field.name], arrays) for field in dataclasses.fields(hint)}
+        )
+    if origin is np.ndarray:
+        return arrays[data]
+    if origin is dict:
+        return {key: decode(each, arguments[1], arrays) for key, each in data.items()}
+    if origin is list:
+        return [decode(each, arguments[0], arrays) for each in data]
+    if hint is float:
+        return math.nan if data is None else float(data)
+    if hint in (int, str, bool) and not isinstance(data, hint):
+        raise TypeError(f"expected {hint.__name__}, found {data!r:.40}")
+    return data
+
+
+@dataclasses.dataclass(frozen=True)
+class Weights:
+    shape: Shape
+    ceilings: list[float]
+    blurs: list[float]
+    weights: Arrays
+
+
+def _stack(record: Weights) -> Stack:
+    stack = Stack(record.shape, [0] * len(record.ceilings), record.ceilings)
+    stack.load_state_dict({name: torch.tensor(values) for name, values in record.weights.items()})
+    stack.blurs = record.blurs
+    return stack

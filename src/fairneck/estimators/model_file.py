@@ -1,0 +1,109 @@
+"""The model file: safetensors arrays, with versioned JSON in the header. docs/model-file.md describes it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.numpy
+
+from fairneck.atomic import replacing
+from fairneck.certificates.certificate import Certificate
+from fairneck.data.overlap import Sketch
+from fairneck.data.roles import Roles
+from fairneck.data.schema import Schema
+from fairneck.errors import InputError
+from fairneck.estimators.codec import Arrays, decode, encode
+from fairneck.maths.margins import Floats
+from fairneck.networks.model import Encoder, Probe, Rule
+from fairneck.objectives import settings
+from fairneck.objectives.budget import Budget
+
+FORMAT_VERSION = 1
+_OBJECTIVES: dict[str, Any] = {"Budget": Budget, **{each.__name__: each for each in settings.METHODS}}
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The result of `fit`. `seed` governed training and evaluation; release noise never uses it.
+
+    `id_column` is None if fit had no ids, and empty if they had no name.
+    """
+
+    schema: Schema
+    roles: Roles
+    model: Encoder | Probe | Rule
+    fingerprint: str
+    id_column: str | None
+    certificate: Certificate | None
+    sketch: Sketch
+    seed: int
+    rows: dict[str, int]
+    collapsed: bool
+    history: dict[str, Floats]
+
+
+@dataclass(frozen=True)
+class Contents:
+    estimator: str
+    parameters: dict[str, Any]
+    fitted: Fitted
+
+
+def fingerprint(*parts: Any) -> str:
+    arrays: Arrays = {}
+    return _digest(json.dumps(encode(parts, arrays)), arrays)
+
+
+def write(path: Path, contents: Contents) -> None:
+    arrays: Arrays = {}
+    text = json.dumps(encode(contents, arrays))
+    header = {"format": "fairneck", "version": str(FORMAT_VERSION), "model": text, "sha256": _digest(text, arrays)}
+    with replacing(path) as draft:
+        draft.write_bytes(safetensors.numpy.save(arrays, header))
+
+
+def read(path: Path) -> Contents:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Give the path of a model.fairneck file.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = file.metadata() or {}
+            if header.get("format") != "fairneck":
+                raise ValueError("it has no fairneck header")
+            if header["version"] != str(FORMAT_VERSION):
+                raise InputError(
+                    f"{path} has format version {header['version']:.20}, and this fairneck reads up to "
+                    f"{FORMAT_VERSION}. Upgrade fairneck."
+                )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if _digest(header["model"], arrays) != header["sha256"]:
+            raise ValueError("its checksum does not match")
+        contents: Contents = decode(json.loads(header["model"]), Contents, arrays)
+        if objective := contents.parameters["objective"]:
+            contents.parameters["objective"] = _OBJECTIVES[objective.pop("type")](**objective)
+    except InputError:
+        raise
+    except (
+        safetensors.SafetensorError,
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+    ) as error:
+        raise InputError(
+            f"{path} is damaged or is not a fairneck model: {str(error)[:300]}. Copy it anew, or fit again."
+        ) from error
+    return contents
+
+
+def _digest(text: str, arrays: Arrays) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name, values in sorted(arrays.items()):
+        digest.update(f"{name}{values.dtype.name}{values.shape}".encode())
+        digest.update(values.tobytes())
+    return digest.hexdigest()

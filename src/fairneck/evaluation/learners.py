@@ -1,0 +1,95 @@
+"""The off-the-shelf models that audits use, as attackers and as stand-ins for a downstream model."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from lightgbm import LGBMClassifier, LGBMRegressor, early_stopping
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+
+from fairneck.data.features import Features
+from fairneck.data.sample import Rows
+from fairneck.data.schema import Schema
+
+Matrix = NDArray[np.float32]
+Floats = NDArray[np.float64]
+ATTACKERS = ("linear", "boosted trees", "nearest neighbours", "neural network")
+_MOST_ROWS = {"linear": 200_000, "boosted trees": 100_000, "nearest neighbours": 15_000, "neural network": 30_000}
+
+
+def dense(frame: pd.DataFrame, rows: Rows, withheld: dict[int, str] | None = None) -> Matrix:
+    """Any table as standardised numbers and one-hot categories, understood from `rows` alone."""
+    return dense_with_schema(frame, rows, withheld)[0]
+
+
+def dense_with_schema(frame: pd.DataFrame, rows: Rows, withheld: dict[int, str] | None) -> tuple[Matrix, Schema]:
+    schema = Schema.fit(frame.take(rows), withheld or {}, {}, for_learning=False)
+    gaps = [at for at, column in enumerate(schema.numbers) if column.has_gaps]
+    return Features([], gaps, schema.class_counts, clip=np.inf)(schema.read(frame)), schema
+
+
+def fit_classifier(
+    name: str, inputs: Matrix, labels: NDArray[Any], n_classes: int, seed: int
+) -> Callable[[Matrix], Floats]:
+    """A function from inputs to (rows, n_classes) probabilities. The rows must be in random order."""
+    inputs, labels = inputs[: _MOST_ROWS[name]], labels[: _MOST_ROWS[name]]
+    counts = np.bincount(labels, minlength=n_classes)
+    model = None
+    if np.count_nonzero(counts) > 1 and inputs.shape[1]:
+        with warnings.catch_warnings():
+            # A learner that stops short is only a weaker attacker, and is scored as such.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            model = _fit(name, inputs, labels, seed)
+
+    def probabilities(values: Matrix) -> Floats:
+        result = np.tile(counts / max(1, len(labels)), (len(values), 1))
+        if model is not None and len(values):
+            result[:, model.classes_] = model.predict_proba(values)
+        return result
+
+    return probabilities
+
+
+def _fit(name: str, inputs: Matrix, labels: NDArray[Any], seed: int) -> Any:
+    if name == "linear":
+        return LogisticRegression(max_iter=200).fit(inputs, labels)
+    if name == "nearest neighbours":
+        return KNeighborsClassifier(max(1, round(len(labels) ** 0.5 / 3))).fit(inputs, labels)
+    if name == "neural network":
+        can_stop = len(labels) >= 500 and np.unique(labels, return_counts=True)[1].min() > 1
+        network = MLPClassifier((96,), batch_size=min(256, len(labels)), learning_rate_init=3e-3, max_iter=60)
+        return network.set_params(early_stopping=bool(can_stop), n_iter_no_change=4, random_state=seed).fit(
+            inputs, labels
+        )
+    return _fit_trees(LGBMClassifier, inputs, labels, seed)
+
+
+def _fit_trees(kind: Any, inputs: Matrix, labels: NDArray[Any], seed: int) -> Any:
+    n_columns = inputs.shape[1]
+    trees = kind(n_estimators=400, num_leaves=20, reg_lambda=5, random_state=seed, verbosity=-1, force_col_wise=True)
+    trees.set_params(
+        colsample_bytree=1 if n_columns < 20 else min(0.5, 100 / n_columns), max_bin=255 if n_columns < 200 else 63
+    )
+    cut = len(labels) * 9 // 10
+    held = cut + np.flatnonzero(np.isin(labels[cut:], labels[:cut]) | (kind is LGBMRegressor))
+    if len(held) < 20 or len(np.unique(labels[:cut])) < 2:
+        return trees.set_params(n_estimators=50).fit(inputs, labels)
+    return trees.fit(
+        inputs[:cut],
+        labels[:cut],
+        eval_X=inputs[held],
+        eval_y=labels[held],
+        callbacks=[early_stopping(12, verbose=False)],
+    )
+
+
+def fit_regressor(name: str, inputs: Matrix, values: NDArray[Any], seed: int) -> Callable[[Matrix], Floats]:
+    inputs, values = inputs[: _MOST_ROWS[name]], values[: _MOST_ROWS[name]]
+    model = RidgeCV().fit(inputs, values) if name == "linear" else _fit_trees(LGBMRegressor, inputs, values, seed)
+    return lambda rows: np.asarray(model.predict(rows), dtype=np.float64)

@@ -1,0 +1,1 @@
+"""Divergences, mixture densities and bounds, as pure functions."""

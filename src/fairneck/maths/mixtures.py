@@ -1,0 +1,63 @@
+"""How far apart the groups' laws of Z are. Each law is the mixture of its rows' Gaussians."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fairneck.maths.channel import LOG2_E, Channel, statistics
+
+# One block of the (points, rows) kernel at a time: it stays in cache, and memory stays flat.
+_BLOCK = 1 << 18
+_BLOCK_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Separation:
+    """Monte Carlo estimates. The total variation and its draws' variance are (models, groups, groups)."""
+
+    total_variation: Tensor
+    variance: Tensor
+    information: Tensor
+
+
+def log_density(channel: Channel, points: Tensor) -> Tensor:
+    """The mixture's log density at (models, latent, points), up to a constant that all mixtures share."""
+    models, _, n_rows = channel.mean.shape
+    block = _BLOCK * (256 if points.is_cuda else 1)
+    n_points = max(32, block // (models * min(n_rows, _BLOCK_ROWS)))
+    chunks = statistics(points).split(n_points, dim=1)
+    total = torch.full_like(points[:, 0], -torch.inf)
+    for start in range(0, n_rows, _BLOCK_ROWS):
+        parameters = channel.take(slice(start, start + _BLOCK_ROWS)).natural_parameters()
+        total = torch.logaddexp2(total, torch.cat([_log2_sum(chunk @ parameters) for chunk in chunks], dim=1))
+    return (total - total.new_tensor(n_rows).log2()) / LOG2_E
+
+
+def _log2_sum(kernel: Tensor) -> Tensor:
+    top = kernel.amax(-1, keepdim=True)
+    return kernel.sub_(top).exp2_().sum(-1).log2_() + top[..., 0]
+
+
+def separation(groups: list[Channel], n_draws: int, generator: torch.Generator) -> Separation:
+    """Draw `n_draws` values of Z from each group, and compare the groups' densities there.
+
+    TV(p, q) is the mean of tanh(|log p - log q| / 2) under (p + q) / 2. Each group's draws are paired with
+    the other's, so that a pair of groups has `n_draws` independent values in [0, 1].
+    """
+    points = torch.cat([_draw(group, n_draws, generator) for group in groups], dim=-1)
+    densities = torch.stack([log_density(group, points) for group in groups], dim=1)
+    densities = densities.unflatten(-1, (len(groups), n_draws))  # models, mixture, source, draws
+    own = densities.diagonal(dim1=1, dim2=2).mT
+    one_sided = ((densities - own[:, None]).abs_() / 2).tanh_()
+    variance, mean = torch.var_mean((one_sided + one_sided.transpose(1, 2)) / 2, dim=-1)
+    sizes = own.new_tensor([group.mean.shape[-1] for group in groups])
+    shares = sizes / sizes.sum()
+    pooled = (densities + shares.log()[:, None, None]).logsumexp(1)
+    return Separation(mean, variance, ((own - pooled).mean(-1) @ shares).clamp(min=0))
+
+
+def _draw(group: Channel, n_draws: int, generator: torch.Generator) -> Tensor:
+    _, latent, n_rows = group.mean.shape
+    rows = torch.randint(n_rows, (n_draws,), generator=generator).to(group.mean.device)
+    return group.take(rows).sample(torch.randn(latent, n_draws, generator=generator).to(group.mean))

@@ -1,0 +1,1 @@
+"""The fitted parts of a model: stacked layers, likelihoods and boosted scores."""

@@ -1,0 +1,65 @@
+"""Layers that hold many models' weights. Activations are (models, features, rows)."""
+
+import platform
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
+# PyTorch sends float32 products to MKL, which runs at half of oneDNN's speed on AMD processors.
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+_WORTH_ONEDNN = 1 << 22
+
+
+def _times_transpose(left: Tensor, right: Tensor) -> Tensor:
+    if _HAS_ONEDNN and left.is_cpu and left.dtype == torch.float32 and left.numel() * len(right) > _WORTH_ONEDNN:
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+        return product
+    return left @ right.T
+
+
+class _WideProduct(torch.autograd.Function):
+    """The first layer of every model at once, as one product with the rows that they share."""
+
+    @staticmethod
+    def forward(context: Any, weight: Tensor, bias: Tensor, rows: Tensor) -> Tensor:
+        context.save_for_backward(weight, rows)
+        # Detached, the result no longer counts as a view, and an activation may overwrite it.
+        return _times_transpose(weight.flatten(0, 1), rows).view(*weight.shape[:2], -1).add_(bias).detach()
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        weight, rows = context.saved_tensors
+        wide = upstream.flatten(0, 1)
+        by_rows = wide.T @ weight.flatten(0, 1) if context.needs_input_grad[2] else None
+        return _times_transpose(wide, rows.T).view_as(weight), upstream.sum(-1, keepdim=True), by_rows
+
+
+class StackedMLP(nn.Module):
+    """One perceptron per seed. A member's first weights depend on its seed alone, not on the stack."""
+
+    def __init__(self, widths: Sequence[int], seeds: Sequence[int], activation: str = "relu") -> None:
+        super().__init__()
+        self.activation = activation
+        self.n_layers = len(widths) - 1
+        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        for layer, (inputs, outputs) in enumerate(pairwise(widths)):
+            uniform = torch.stack([torch.rand(outputs, inputs + 1, generator=each) for each in generators])
+            values = (2 * uniform - 1) / inputs**0.5
+            self.register_parameter(f"weight{layer}", nn.Parameter(values[..., 1:].contiguous()))
+            self.register_parameter(f"bias{layer}", nn.Parameter(values[..., :1].contiguous()))
+
+    def forward(self, values: Tensor) -> Tensor:
+        """`values` is (models, features, rows), or (rows, features) if all models read the same."""
+        for layer in range(self.n_layers):
+            weight, bias = (getattr(self, f"{name}{layer}").to(values.dtype) for name in ("weight", "bias"))
+            if values.ndim == 2:
+                values = _WideProduct.apply(weight, bias, values)
+            else:
+                values = torch.baddbmm(bias, weight, values)
+            if layer < self.n_layers - 1:
+                values = ACTIVATIONS[self.activation](values)
+        return values

@@ -1,0 +1,78 @@
+"""A head or decoder: from Z to the likelihood of some columns, each by its type."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from fairneck.networks.layers import StackedMLP
+
+# Without a floor, a column that is nearly always one value would earn unbounded likelihood.
+_LEAST_VARIANCE = 0.02
+_LARGEST_LOGIT = 30.0
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The columns to predict, and the width of what is given beside Z."""
+
+    n_numbers: int
+    class_counts: list[int]
+    n_given: int = 0
+
+
+class Predictor(nn.Module):
+    """Numbers are Gaussian with a learned variance per column. Categories are softmax."""
+
+    column_of_class: Tensor
+    first_class: Tensor
+
+    def __init__(self, latent: int, hidden: Sequence[int], outputs: Outputs, seeds: Sequence[int]) -> None:
+        super().__init__()
+        self.outputs = outputs
+        counts = torch.tensor(outputs.class_counts, dtype=torch.long)
+        width = outputs.n_numbers + sum(outputs.class_counts)
+        self.layers = StackedMLP([latent + outputs.n_given, *hidden, width], seeds)
+        if outputs.n_numbers:
+            self.log_variance = nn.Parameter(torch.zeros(len(seeds), outputs.n_numbers, 1))
+        self.register_buffer("column_of_class", torch.repeat_interleave(counts), persistent=False)
+        self.register_buffer("first_class", (counts.cumsum(0) - counts)[:, None], persistent=False)
+
+    def forward(self, z: Tensor, numbers: Tensor, codes: Tensor, given: Tensor | None = None) -> Tensor:
+        """The negative log-likelihood, summed over columns and averaged over the rows that have them.
+
+        `z` is (models, latent, rows); the rest are (rows, columns), with NaN or -1 where missing.
+        """
+        usable = torch.ones(z.shape[-1], dtype=torch.bool, device=z.device)
+        if given is not None:
+            usable = ~given.sum(1).isnan()
+            z = torch.cat([z, given.T.nan_to_num().expand(len(z), -1, -1)], dim=1)
+        predicted, n_numbers = self.layers(z), self.outputs.n_numbers
+        if n_numbers and self.outputs.class_counts:
+            means, logits = predicted.split([n_numbers, predicted.shape[1] - n_numbers], dim=1)
+            return self._gaussian(means, numbers.T, usable) + self._categorical(logits, codes.T, usable)
+        if n_numbers:
+            return self._gaussian(predicted, numbers.T, usable)
+        return self._categorical(predicted, codes.T, usable)
+
+    def _gaussian(self, means: Tensor, numbers: Tensor, usable: Tensor) -> Tensor:
+        weights = _averaging(usable & ~numbers.isnan())
+        variance = self.log_variance[..., 0].exp() + _LEAST_VARIANCE
+        squares = ((means - numbers.nan_to_num()).square() * weights).sum(-1)
+        return (squares / variance + (2 * math.pi * variance).log() * weights.sum(-1)).sum(1) / 2
+
+    def _categorical(self, logits: Tensor, codes: Tensor, usable: Tensor) -> Tensor:
+        chosen = (codes.clamp(min=0) + self.first_class).expand(len(logits), -1, -1)
+        if len(codes) == 1:
+            losses = -logits.log_softmax(1).gather(1, chosen)
+        else:
+            logits = logits.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+            totals = logits.new_zeros(chosen.shape).index_add(1, self.column_of_class, logits.exp())
+            losses = totals.log() - logits.gather(1, chosen)
+        return (losses * _averaging(usable & (codes >= 0))).sum((1, 2))
+
+
+def _averaging(known: Tensor) -> Tensor:
+    return known / known.sum(-1, keepdim=True).clamp(min=1)

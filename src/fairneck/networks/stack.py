@@ -1,0 +1,86 @@
+"""A stack of encoders with their heads and decoders. A single model is a stack of one."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from fairneck.maths.channel import Channel
+from fairneck.networks.layers import StackedMLP
+from fairneck.networks.predictor import Outputs, Predictor
+
+_LEAST_LOG_VARIANCE = -12.0
+_CHUNK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The sizes that the members of a stack share. A part that is None is not built."""
+
+    n_inputs: int
+    hidden: list[int]
+    latent: int
+    activation: str
+    head_hidden: list[int]
+    head: Outputs | None = None
+    fair_head: Outputs | None = None
+    decoder: Outputs | None = None
+    n_prior_inputs: int = 0
+
+
+class Stack(nn.Module):
+    """Every parameter has the models on its first axis. Z is in units of the prior's scale."""
+
+    def __init__(self, shape: Shape, seeds: Sequence[int], ceilings: Sequence[float]) -> None:
+        """`ceilings` cap each member's log-variance, so that eq. 5.21 holds by construction."""
+        super().__init__()
+        self.shape = shape
+        self.ceilings = list(ceilings)
+        # The variance of extra noise on each member's Z. It can only bring groups closer.
+        self.blurs = [0.0] * len(ceilings)
+
+        def seeds_of(part: int) -> list[int]:
+            return [8 * seed + part for seed in seeds]
+
+        def predictor(outputs: Outputs | None, hidden: list[int], part: int) -> Predictor | None:
+            return None if outputs is None else Predictor(shape.latent, hidden, outputs, seeds_of(part))
+
+        self.encoder = StackedMLP([shape.n_inputs, *shape.hidden, 2 * shape.latent], seeds_of(0), shape.activation)
+        self.head = predictor(shape.head, shape.head_hidden, 1)
+        self.fair_head = predictor(shape.fair_head, shape.head_hidden, 2)
+        self.decoder = predictor(shape.decoder, shape.hidden[::-1], 3)
+        self.prior = StackedMLP([shape.n_prior_inputs, shape.latent], seeds_of(4)) if shape.n_prior_inputs else None
+
+    def __len__(self) -> int:
+        return len(self.ceilings)
+
+    def forward(self, inputs: Tensor) -> Channel:
+        """`inputs` is (rows, features)."""
+        mean, log_variance = self.encoder(inputs).chunk(2, dim=1)
+        highest = max(self.ceilings)
+        if min(self.ceilings) < 30:
+            ceiling = inputs.new_tensor(self.ceilings)[:, None, None]
+            log_variance = (log_variance - softplus(log_variance - ceiling)).minimum(ceiling)
+        log_variance = log_variance.clamp(_LEAST_LOG_VARIANCE, highest)
+        if any(self.blurs):
+            # Shrinking the blurred Z towards the prior's mean keeps it readable by the heads.
+            blur = inputs.new_tensor(self.blurs)[:, None, None]
+            return Channel(mean / (1 + blur), (log_variance.exp() + blur).log() - 2 * blur.log1p())
+        return Channel(mean, log_variance)
+
+    @torch.no_grad()
+    def encode(self, inputs: Tensor) -> Channel:
+        """`forward` for any number of rows, without gradients."""
+        parts = [self(chunk) for chunk in inputs.split(_CHUNK_ROWS)]
+        return Channel(*(torch.cat(each, -1) for each in zip(*((p.mean, p.log_variance) for p in parts), strict=True)))
+
+    def select(self, members: Sequence[int]) -> "Stack":
+        """A new stack with copies of these members."""
+        chosen = {id(values): nn.Parameter(values.detach()[list(members)]) for values in self.parameters()}
+        stack = copy.deepcopy(self, chosen)
+        stack.ceilings = [self.ceilings[member] for member in members]
+        stack.blurs = [self.blurs[member] for member in members]
+        return stack

@@ -1,0 +1,1 @@
+"""The one loss, and the published methods and budgets as settings of it."""

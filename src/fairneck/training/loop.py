@@ -1,0 +1,164 @@
+"""The one training loop."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.optim.adam import adam
+
+from fairneck.networks.stack import Stack
+from fairneck.objectives.loss import Batch, Loss
+from fairneck.progress import counted
+
+# A leak term at full weight from the first step collapses the encoder.
+_FIRST_LEAK_SHARE = 0.01
+LEAK_RAMP = 0.4
+_LONGEST_LEAK_RAMP = 300
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """With `anneal`, the learning rate falls to zero over the second half of the steps."""
+
+    batch_size: int
+    max_epochs: int
+    learning_rate: float
+    patience: int | None
+    anneal: bool = False
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The losses are (models, epochs), with NaN after a member has stopped."""
+
+    stack: Stack
+    training_loss: NDArray[np.float64]
+    validation_loss: NDArray[np.float64]
+    diverged: NDArray[np.bool_]
+
+
+# Called before each step with the step, the number of steps, and the members that are still training.
+Steer = Callable[[int, int, Stack, Loss, list[int]], None]
+
+
+def train(
+    stack: Stack,
+    loss: Loss,
+    rows: Batch,
+    validation: Batch | None,
+    schedule: Schedule,
+    seed: int,
+    progress: bool = False,
+    steer: Steer | None = None,
+    alike: Tensor | None = None,
+) -> Trained:
+    """Train each member as it would train alone: the batches and noise depend on `seed` only.
+
+    A member leaves the stack when it runs out of patience or diverges. Its best weights are returned; with no
+    patience, its last finite ones. `alike` orders the rows so that neighbours resemble each other.
+    """
+    n_rows, device = len(rows["inputs"]), rows["inputs"].device
+    generator = torch.Generator(device).manual_seed(seed)
+    n_batches = math.ceil(n_rows / schedule.batch_size)
+    n_steps = n_batches * schedule.max_epochs
+    history = np.full((2, len(stack), schedule.max_epochs), np.nan)
+    best_loss, best_epoch = np.full(len(stack), np.inf), np.zeros(len(stack), dtype=int)
+    diverged = np.zeros(len(stack), dtype=bool)
+    active = np.arange(len(stack))
+    best = stack.select(active.tolist())
+    # Leak weights grow during training, and Adam must forget the smaller gradients or it overshoots.
+    optimiser = _Adam(stack, decay=0.95 if loss.contrasts else 0.999)
+    for epoch in counted(schedule.max_epochs, "Training epochs", progress):
+        total = torch.zeros(len(stack), device=device)
+        for step, chosen in enumerate(_batches(n_rows, n_batches, alike, generator), start=epoch * n_batches):
+            if steer is not None:
+                steer(step, n_steps, stack, loss, active.tolist())
+            batch = {name: values.index_select(0, chosen) for name, values in rows.items()}
+            noise = torch.randn(stack.shape.latent, len(chosen), generator=generator, device=device)
+            leak_share = _FIRST_LEAK_SHARE ** max(0, 1 - step / min(LEAK_RAMP * n_steps, _LONGEST_LEAK_RAMP))
+            losses, _ = loss(stack, batch, noise, leak_share)
+            optimiser.step(losses, schedule.learning_rate * (min(1, 2 - 2 * step / n_steps) if schedule.anneal else 1))
+            total += losses.detach()
+        latest = history[0, active, epoch] = total.cpu().numpy() / n_batches
+        finite = np.isfinite(latest) & _has_finite_weights(stack)
+        improved = finite
+        if validation is not None and schedule.patience is not None:
+            latest = history[1, active, epoch] = evaluate(stack, loss, validation, schedule.batch_size, seed)[0]
+            improved = finite & (latest < best_loss[active])
+        best_loss[active[improved]], best_epoch[active[improved]] = latest[improved], epoch
+        with torch.no_grad():
+            for kept, current in zip(best.parameters(), stack.parameters(), strict=True):
+                kept[active[improved]] = current[improved]
+        diverged[active[~finite]] = True
+        staying = np.flatnonzero(finite & (epoch - best_epoch[active] < (schedule.patience or math.inf))).tolist()
+        if not staying:
+            break
+        if len(staying) < len(active):
+            active, stack, loss = active[staying], stack.select(staying), loss.select(staying)
+            optimiser.keep(stack, staying)
+    return Trained(best, history[0, :, : epoch + 1], history[1, :, : epoch + 1], diverged)
+
+
+def _batches(n_rows: int, n_batches: int, alike: Tensor | None, generator: torch.Generator) -> Sequence[Tensor]:
+    device = generator.device
+    if alike is None:
+        return torch.randperm(n_rows, generator=generator, device=device).tensor_split(n_batches)
+    # Neighbours are dealt out one to each batch, so a batch's groups differ as the table's do, not by chance.
+    n_runs = math.ceil(n_rows / n_batches)
+    within = torch.rand(n_runs, n_batches, generator=generator, device=device).argsort(dim=1)
+    dealt = within + n_batches * torch.randperm(n_runs, generator=generator, device=device)[:, None]
+    return [alike[places[places < n_rows]] for places in dealt.T]
+
+
+@torch.no_grad()
+def evaluate(stack: Stack, loss: Loss, rows: Batch, batch_size: int, seed: int) -> NDArray[np.float64]:
+    """Both outputs of the loss, as (2, models). The noise is the same at each call, so calls compare."""
+    n_rows, device = len(rows["inputs"]), rows["inputs"].device
+    generator = torch.Generator(device).manual_seed(seed)
+    # Terms that compare groups depend on the batch size; the others may take larger batches.
+    size = batch_size if loss.contrasts else max(batch_size, 1024)
+    results = []
+    for chosen in torch.randperm(n_rows, generator=generator, device=device).tensor_split(math.ceil(n_rows / size)):
+        noise = torch.randn(stack.shape.latent, len(chosen), generator=generator, device=device)
+        results.append(torch.stack(loss(stack, {name: values[chosen] for name, values in rows.items()}, noise)))
+    return torch.stack(results).mean(0).double().cpu().numpy()
+
+
+def _has_finite_weights(stack: Stack) -> NDArray[np.bool_]:
+    totals = torch.stack([values.detach().flatten(1).sum(1) for values in stack.parameters()])
+    return totals.sum(0).isfinite().cpu().numpy()
+
+
+class _Adam:
+    """Fused Adam whose state can follow a shrinking stack. `torch.optim.Adam` also costs a second to import."""
+
+    def __init__(self, stack: Stack, decay: float) -> None:
+        self.decay = decay
+        self.weights: list[Tensor] = list(stack.parameters())
+        self.means = [torch.zeros_like(values) for values in self.weights]
+        self.squares = [torch.zeros_like(values) for values in self.weights]
+        self.steps = [values.new_zeros(()) for values in self.weights]
+
+    def keep(self, stack: Stack, members: list[int]) -> None:
+        self.weights = list(stack.parameters())
+        self.means = [values[members] for values in self.means]
+        self.squares = [values[members] for values in self.squares]
+
+    def step(self, losses: Tensor, learning_rate: float) -> None:
+        gradients = [values.contiguous() for values in torch.autograd.grad(losses.sum(), self.weights)]
+        with torch.no_grad():
+            adam(
+                *(self.weights, gradients, self.means, self.squares, [], self.steps),
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=self.decay,
+                lr=learning_rate,
+                weight_decay=0,
+                eps=1e-8,
+                maximize=False,
+            )

@@ -1,0 +1,158 @@
+"""Build the tensors, the network and the schedule for some objectives, and train them as one stack."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fairneck.data.features import CLIP
+from fairneck.data.roles import PARITY
+from fairneck.data.sample import Rows
+from fairneck.errors import InputError
+from fairneck.maths.renyi import log_variance_ceiling
+from fairneck.networks.model import with_sensitive
+from fairneck.networks.predictor import Outputs
+from fairneck.networks.stack import Shape, Stack
+from fairneck.objectives.loss import LEAK_WEIGHTS, Batch, Loss
+from fairneck.objectives.settings import Objective
+from fairneck.training.loop import Schedule
+from fairneck.training.problem import Problem
+
+
+@dataclass(frozen=True)
+class Options:
+    """The estimator's settings. None leaves a choice to the data."""
+
+    latent_dim: int | None
+    hidden: Sequence[int] | None
+    head_hidden: Sequence[int]
+    activation: str | None
+    batch_size: int | None
+    max_epochs: int | None
+    patience: int | None
+    learning_rate: float | None
+    device: torch.device
+    seed: int
+    progress: bool
+
+    def schedule(self, n_rows: int, batch_size: int, n_steps: int, rate: float | None = None) -> Schedule:
+        """The arguments are the defaults. Without `rate`, it is the thesis's 0.001 at batch 64, scaled."""
+        batch_size = self.batch_size or min(batch_size, n_rows)
+        epochs = self.max_epochs or max(2, math.ceil(n_steps / math.ceil(n_rows / batch_size)))
+        rate = self.learning_rate or rate or 1e-3 * math.sqrt(min(batch_size, 1024) / 64)
+        return Schedule(batch_size, epochs, rate, self.patience)
+
+
+@dataclass(frozen=True)
+class Setup:
+    stack: Stack
+    loss: Loss
+    fitting: Batch
+    validation: Batch | None
+
+
+def switches(objective: Objective) -> tuple[object, ...]:
+    """Objectives that agree on these can share a stack."""
+    decoder = objective.decoder_given if objective.beta3 else None
+    compares = any(getattr(objective, name) for name in (*LEAK_WEIGHTS.values(), "mmd"))
+    return decoder, objective.reads_sensitive, objective.squared, objective.class_prior, compares
+
+
+def check_needs(objective: Objective, problem: Problem, name: str) -> None:
+    roles = problem.cohort.roles
+    reads = objective.reads_sensitive or (objective.beta3 and objective.decoder_given == "sensitive")
+    hides = objective.privacy or (objective.beta3 and objective.decoder_given == "private")
+    if not (objective.beta1 or objective.beta2 or objective.beta3):
+        raise InputError(f"{name} would keep nothing. Set beta1, beta2 or beta3 above 0.")
+    if not roles.target and (objective.beta1 or objective.beta2 or objective.odds or objective.class_prior):
+        raise InputError(f"{name} requires y to be passed, but the target y is None. Pass y (--target).")
+    if not roles.sensitive and (reads or objective.beta2 or objective.parity or objective.odds or objective.mmd):
+        raise InputError(f"{name} needs a sensitive attribute. Pass sensitive_features= (--sensitive).")
+    if hides and not (roles.private or roles.sensitive):
+        raise InputError(f"{name} needs a private attribute. Pass private_features= (--private).")
+
+
+def set_up(
+    objectives: Sequence[Objective],
+    problem: Problem,
+    inputs: NDArray[np.float32],
+    options: Options,
+    hidden: Sequence[int],
+    latent: int,
+    activation: str,
+    seeds: Sequence[int] | None = None,
+) -> Setup:
+    """`inputs` has a row for each of `problem.seen.rows`. The sizes and `activation` are the defaults."""
+    arrays, shapes = _arrays(objectives, problem, inputs)
+    first = objectives[0]
+
+    def head(weight: str, n_given: int) -> Outputs | None:
+        if not any(getattr(each, weight) for each in objectives):
+            return None
+        classes = [arrays["y_features"].shape[1]] * arrays["y_codes"].shape[1]
+        return Outputs(arrays["y_numbers"].shape[1], classes, n_given)
+
+    def width(name: str) -> int:
+        return int(arrays[name].shape[1]) if name in arrays else 0
+
+    shape = Shape(
+        width("inputs"),
+        list(hidden if options.hidden is None else options.hidden),
+        options.latent_dim or latent,
+        options.activation or activation,
+        list(options.head_hidden),
+        head=head("beta1", 0),
+        fair_head=head("beta2", width("sensitive")),
+        decoder=Outputs(width("x_numbers"), problem.schema.class_counts, width("given")) if first.beta3 else None,
+        n_prior_inputs=width("y_features") if first.class_prior else 0,
+    )
+    if not first.class_prior:
+        arrays.pop("y_features", None)
+
+    def batch(rows: Rows) -> Batch:
+        at = np.searchsorted(problem.seen.rows, rows)
+        return {name: torch.from_numpy(values[at]).to(options.device) for name, values in arrays.items()}
+
+    stack = Stack(
+        shape, seeds or [options.seed] * len(objectives), [log_variance_ceiling(each.alpha) for each in objectives]
+    )
+    validation = batch(problem.validation.rows) if len(problem.validation.rows) else None
+    return Setup(
+        stack.to(options.device), Loss(objectives, shapes, options.device), batch(problem.fitting.rows), validation
+    )
+
+
+def _arrays(
+    objectives: Sequence[Objective], problem: Problem, inputs: NDArray[np.float32]
+) -> tuple[dict[str, NDArray[np.generic]], dict[str, tuple[int, int]]]:
+    """The batch's arrays over the seen rows, and the shapes of the contrasts in its "cells"."""
+    first, roles, sample, rows = objectives[0], problem.cohort.roles, problem.cohort.sample, problem.seen.rows
+    sensitive = roles.sensitive.features(sample.sensitive)[rows] if roles.sensitive else None
+    arrays: dict[str, NDArray[np.generic]] = {
+        "inputs": with_sensitive(inputs, sensitive if first.reads_sensitive else None)
+    }
+    if sensitive is not None and any(each.beta2 for each in objectives):
+        arrays["sensitive"] = sensitive
+    if roles.target and (first.class_prior or any(each.beta1 or each.beta2 for each in objectives)):
+        is_number = int(roles.target.variables[0].is_continuous)
+        arrays["y_features"] = roles.target.features(sample.y)[rows]
+        arrays["y_numbers"] = arrays["y_features"][:, :is_number]
+        arrays["y_codes"] = roles.target.groups(sample.y).codes[rows, None][:, is_number:]
+    if first.beta3:
+        arrays["x_numbers"] = problem.table.numbers[rows].clip(-CLIP, CLIP)
+        arrays["x_codes"] = problem.table.codes[rows].astype(np.int64)
+        if first.decoder_given == "private" and roles.private:
+            arrays["given"] = roles.private.features(sample.private)[rows]
+        elif first.decoder_given != "nothing" and sensitive is not None:
+            arrays["given"] = sensitive
+    contrasts = {
+        field: problem.cohort.contrasts[field]
+        for field, weight in LEAK_WEIGHTS.items()
+        if any(getattr(each, weight) or (each.mmd and field == PARITY) for each in objectives)
+    }
+    if contrasts:
+        arrays["cells"] = np.column_stack([contrast.cells.codes[rows] for contrast in contrasts.values()])
+    return arrays, {field: contrast.shape for field, contrast in contrasts.items()}

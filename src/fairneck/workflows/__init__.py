@@ -1,0 +1,1 @@
+"""Whole jobs built on the estimators: audits, reports of a fit, and sweeps."""

@@ -1,0 +1,123 @@
+"""Audit a representation, or report on a fitted model."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fairneck.certificates.certificate import Certificate
+from fairneck.data.roles import ATTACK, FIELDS
+from fairneck.data.sample import Sample, gather
+from fairneck.errors import InputError
+from fairneck.evaluation.audit import Bench, audit_sample
+from fairneck.report import verdict
+from fairneck.report.result import Glimpse, Report, provenance
+
+if TYPE_CHECKING:
+    from fairneck.estimators.base import FairEstimator
+
+_GLIMPSE_ROWS = 1200
+
+
+def audit(
+    Z: Any,
+    y: Any = None,
+    *,
+    sensitive_features: Any = None,
+    private_features: Any = None,
+    X: Any = None,
+    ids: Any = None,
+    certificate: Certificate | None = None,
+    limits: Mapping[str, float] | None = None,
+    random_state: int = 0,
+    progress: bool = True,
+) -> Report:
+    """Attack and score any representation, or one column of decisions.
+
+    Args:
+        X: The raw columns, to show what they reveal and how well each survives in Z.
+        certificate: One for this Z, to be shown beside the attackers.
+        limits: By "demographic_parity", "equalized_odds", "attacker_accuracy" or "attacker_auc". They set
+            `verdict.status` to "met" or "failed".
+    """
+    limits = dict(limits or {})
+    for name, limit in limits.items():
+        least = 0.5 if name in (ATTACK, verdict.AUC) else 0
+        if name not in (*FIELDS, verdict.AUC) or not least < limit <= 1:
+            raise InputError(
+                f"A limit is one of {[*FIELDS, verdict.AUC]}, above {least} and at most 1; not {name}={limit}."
+            )
+    z, sample = audit_sample(Z, X, y, sensitive_features, private_features, ids)
+    bench = Bench.of(sample, random_state)
+    findings = bench.examine(z, has_raw=X is not None, progress=progress)
+    origin = provenance(
+        sample if X is None else Sample(pd.concat([z, sample.X], axis=1), *list(vars(sample).values())[1:]),
+        random_state,
+        findings.rows,
+        limits,
+    )
+    return Report(
+        "Audit", verdict.of_audit(findings, limits), origin, findings, certificate, glimpse=_glimpse(bench, z)
+    )
+
+
+def report_on(
+    estimator: "FairEstimator",
+    X: Any,
+    y: Any = None,
+    *,
+    sensitive_features: Any = None,
+    private_features: Any = None,
+    ids: Any = None,
+    test: Mapping[str, Any] | None = None,
+) -> Report:
+    """Audit a fitted estimator beside a baseline with no limit. Pass the rows that `fit` was given.
+
+    It is scored on `test`, a mapping of the same arguments for new people, or else on the rows that `fit` kept
+    for the certificate.
+    """
+    sample, fitted = gather(X, y, sensitive_features, private_features, ids), estimator.fitted_
+    certificate, rows = fitted.certificate, dict(fitted.rows)
+    if test is None:
+        held_out = getattr(estimator, "certifying_rows_", np.empty(0, dtype=np.intp))
+        if not len(held_out) or len(sample) != rows["given"]:
+            raise InputError(
+                "There are no held-out rows to score on. Pass test=, or fit these rows with certify_fraction=0.2."
+            )
+    else:
+        new = gather(*(test.get(name) for name in ("X", "y", "sensitive_features", "private_features", "ids")))
+        estimator._read_unseen(new)
+        held_out, sample = len(sample) + np.arange(len(new)), sample.followed_by(new)
+        if certificate is None and (new.sensitive is not None or new.private is not None):
+            certificate = estimator.certify(**test)
+        rows["test"] = len(new)
+    del rows["given"]
+    bench = Bench.of(sample, fitted.seed, held_out, fitted.roles)
+    z = pd.DataFrame(estimator._for_evaluation(sample, fitted.seed))
+    findings = bench.examine(z, has_raw=True, progress=estimator.progress)
+    settings = {name: value for name, value in estimator.get_params(deep=False).items() if name != "progress"}
+    return Report(
+        "Fair classifier" if estimator.decides else "Fair representation",
+        verdict.of_model(findings, certificate, fitted.collapsed),
+        provenance(sample, fitted.seed, rows, settings) | {"model_sha256": fitted.fingerprint},
+        *(findings, certificate),
+        columns=estimator.columns_,
+        history=fitted.history,
+        glimpse=_glimpse(bench, z),
+    )
+
+
+def _glimpse(bench: Bench, z: pd.DataFrame) -> Glimpse | None:
+    rows = bench.sides.scoring[:_GLIMPSE_ROWS]
+    if z.shape[1] < 2 or len(rows) < 60 or (values := bench.standardised(z)[rows]).shape[1] < 2:
+        return None
+    groupings = {
+        getattr(bench.roles, role).name or f"the {role} attribute": groups for role, groups in bench.groups.items()
+    }
+    if target := bench.roles.target:
+        groupings = {target.name or "the target": target.groups(bench.sample.y)} | groupings
+    return Glimpse(
+        values,
+        {name: np.array([*each.names, None], dtype=object)[each.codes[rows]] for name, each in groupings.items()},
+    )

@@ -1,0 +1,219 @@
+"""Train many settings at once, and compare them with each other and with the alternatives."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+import fairneck
+from fairneck.certificates.certificate import Certificate
+from fairneck.data.roles import FIELDS
+from fairneck.data.sample import Sample, gather
+from fairneck.errors import BudgetError, InputError
+from fairneck.estimators.base import FairEstimator, fit_as_stack
+from fairneck.estimators.loading import load
+from fairneck.evaluation.alternatives import alternatives as fit_alternatives
+from fairneck.evaluation.audit import Bench
+from fairneck.evaluation.tradeoffs import axes_of, measure, pareto_front
+from fairneck.figures import LABELS
+from fairneck.objectives.budget import Budget
+from fairneck.objectives.settings import Method
+from fairneck.progress import counted
+from fairneck.report.result import Report, Verdict, provenance
+
+# Members per stack. It is also the most work that an interruption can lose.
+_STACK = 64
+MAX_MEMBERS = 5000
+
+
+@dataclass(frozen=True, repr=False)
+class Frontier:
+    """`encoders` are fitted, in the order given. Budgets that could not be met are in `refusals` instead."""
+
+    encoders: list[FairEstimator]
+    seeds: list[int | None]
+    sample: Sample
+    refusals: list[tuple[Budget, BudgetError]] = field(default_factory=list)
+
+    def evaluate(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sensitive_features: Any = None,
+        private_features: Any = None,
+        ids: Any = None,
+        certify: bool = True,
+        alternatives: bool = False,
+    ) -> pd.DataFrame:
+        """A row per encoder, measured on these new rows. Its bounds allow for picking any one of the encoders.
+
+        A linear model on sampled Z makes the decisions. `alternatives` adds rows for no mitigation, dropping
+        the column, LEACE and, if it is installed, fairlearn.
+        """
+        new, first = gather(X, y, sensitive_features, private_features, ids), self.encoders[0]
+        first._read_unseen(new)
+        sample = self.sample.followed_by(new)
+        bench = Bench.of(sample, first.fitted_.seed, len(self.sample) + np.arange(len(new)), first.fitted_.roles)
+        if not bench.groups:
+            raise InputError("A trade-off needs an attribute. Pass sensitive_features= or private_features= to sweep.")
+        rows = []
+        for member in counted(len(self.encoders), "Evaluating", first.progress):
+            estimator = self.encoders[member]
+            row = {"member": member, **_describe(estimator, self.seeds[member]), **_measure(estimator, bench)}
+            if certify:
+                attributes: dict[str, Any] = {
+                    "sensitive_features": new.sensitive,
+                    "private_features": new.private,
+                    "ids": new.ids,
+                }
+                row |= _bounds(estimator.certify(new.X, new.y, **attributes, n_candidates=len(self.encoders)))
+            rows.append(row)
+        for name, performance, released in fit_alternatives(bench) if alternatives else ():
+            names = {"method": name.split(",")[0].split(" (")[0], "model": name, "collapsed": False}
+            rows.append(names | measure(bench, performance, released))
+        table = pd.DataFrame(rows)
+        return table.assign(pareto=pareto_front(table))
+
+    def report(self, table: pd.DataFrame, chosen: int | None = None) -> Report:
+        """A page for a table from `evaluate`, with member `chosen` marked."""
+        if chosen is not None and not 0 <= chosen < len(self.encoders):
+            raise InputError(f"The members are numbered 0 to {len(self.encoders) - 1}; there is no {chosen}.")
+        table, (cost, worth) = table.assign(chosen=table["member"] == chosen), axes_of(table)
+        front, first = table[table["pareto"]].sort_values(cost), self.encoders[0]
+
+        def sentence(title: str, row: Any) -> str:
+            return f"{title}: {row['model']}. {LABELS[worth]} {row[worth]:.3f}, {LABELS[cost].lower()} {row[cost]:.3f}."
+
+        sentences = [sentence("Chosen", row) for _, row in table[table["chosen"]].iterrows()]
+        if len(front):
+            sentences += [sentence("Fairest on the front", front.iloc[0]), sentence("Most useful", front.iloc[-1])]
+        sentences += [f"{budget!r} was refused. {error}" for budget, error in self.refusals]
+        ours, others = int(front["member"].notna().sum()), int(table["member"].isna().sum())
+        headline = f"{ours} of the {len(self.encoders)} models trained are on the Pareto front"
+        headline += f", beside {len(front) - ours} of {others} alternatives." if others else "."
+        settings = {
+            name: value for name, value in first.get_params(deep=False).items() if name not in ("objective", "progress")
+        }
+        origin = provenance(self.sample, first.fitted_.seed, {}, settings)
+        return Report("Sweep", Verdict("measured", headline, sentences), origin, table=table, columns=first.columns_)
+
+    def __repr__(self) -> str:
+        return f"Frontier of {len(self.encoders)} fitted models and {len(self.refusals)} refusals"
+
+
+def grid(kind: type[Method] | type[Budget], **values: Iterable[Any]) -> list[Any]:
+    """Every combination of the values: `grid(RFIB, alpha=[0.2, 0.8], beta2=[10, 30])`."""
+    return [kind(**dict(zip(values, combination, strict=True))) for combination in product(*values.values())]
+
+
+def sweep(
+    encoder: FairEstimator,
+    objectives: Iterable[Method | Budget],
+    X: Any,
+    y: Any = None,
+    *,
+    sensitive_features: Any = None,
+    private_features: Any = None,
+    ids: Any = None,
+    seeds: Sequence[int] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> Frontier:
+    """Fit a copy of `encoder` for each objective. Published objectives train together, each as it would alone.
+
+    Args:
+        seeds: Repeats each objective. Members of a stack share their rows and batches, so there a seed sets
+            the first weights; for a budget it is the `random_state`.
+        checkpoint: A folder for the fitted members. The same call then resumes where it was stopped.
+    """
+    sample = gather(X, y, sensitive_features, private_features, ids)
+    settings = list(product(objectives, [None] if seeds is None else seeds))
+    if not 0 < len(settings) <= MAX_MEMBERS:
+        raise InputError(f"A sweep takes 1 to {MAX_MEMBERS:,} models, not {len(settings):,}.")
+    members = [clone(encoder).set_params(objective=clone(objective, safe=False)) for objective, _ in settings]
+    member_seeds, options = [seed for _, seed in settings], encoder._options()
+    is_budget = [isinstance(member._objective_for(sample), Budget) for member in members]
+    paths = _checkpoints(checkpoint, members, member_seeds, sample, options.seed)
+    done = {at: load(path) for at, path in enumerate(paths) if path.exists()}
+    stacked = [at for at in range(len(members)) if at not in done and not is_budget[at]]
+    jobs = [stacked[start : start + _STACK] for start in range(0, len(stacked), _STACK)]
+    jobs += [[at] for at in range(len(members)) if at not in done and is_budget[at]]
+    refusals = []
+    for job in jobs:
+        first, job_seeds = members[job[0]], [member_seeds[at] for at in job]
+        if is_budget[job[0]]:
+            first.set_params(random_state=first.random_state if job_seeds[0] is None else job_seeds[0])
+            try:
+                first.fit(
+                    sample.X,
+                    sample.y,
+                    sensitive_features=sample.sensitive,
+                    private_features=sample.private,
+                    ids=sample.ids,
+                )
+            except BudgetError as error:
+                refusals.append((first.objective, error))
+                continue
+        else:
+            weights = [options.seed if seed is None else seed for seed in job_seeds]
+            fit_as_stack([members[at] for at in job], sample, options, weights, len(members))
+        for at in job:
+            done[at] = members[at]
+            if paths:
+                members[at].save(paths[at])
+    if not done:
+        raise refusals[-1][1]
+    return Frontier([done[at] for at in sorted(done)], [member_seeds[at] for at in sorted(done)], sample, refusals)
+
+
+def _checkpoints(
+    folder: str | os.PathLike[str] | None,
+    members: list[FairEstimator],
+    seeds: list[int | None],
+    sample: Sample,
+    seed: int,
+) -> list[Path]:
+    """A file name holds a hash of all that the member depends on, so a stale file is never taken up."""
+    if folder is None:
+        return []
+    if not isinstance(members[0].random_state, int):
+        raise InputError("A sweep can resume only with a fixed split. Give the encoder a whole number as random_state.")
+    shared = (fairneck.__version__, sample.digest(), seed, len(members))
+    keys = [
+        repr((shared, type(each).__name__, type(each.objective).__name__, each.get_params(), own))
+        for each, own in zip(members, seeds, strict=True)
+    ]
+    return [Path(folder, f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.fairneck") for key in keys]
+
+
+def _describe(estimator: FairEstimator, seed: int | None) -> dict[str, Any]:
+    objective = estimator.objective
+    method, values = type(objective).__name__, {} if objective is None else objective.get_params()
+    values = {f"limit_{name}" if name in FIELDS else name: value for name, value in values.items() if value is not None}
+    shown = [
+        f"{name.removeprefix('limit_')}={value}"
+        for name, value in values.items()
+        if (name, value) not in (("gamma", 1), ("confidence", 0.95))
+    ]
+    title = f"{method}({', '.join(shown)})" + ("" if seed is None else f", seed {seed}")
+    return {"method": method, "model": title, **values, "seed": seed, "collapsed": estimator.collapsed_}
+
+
+def _measure(estimator: FairEstimator, bench: Bench) -> dict[str, Any]:
+    output, judge = estimator._for_evaluation(bench.sample, bench.seed), bench.judge
+    released = bench.standardised(output)
+    if judge and estimator.decides:
+        decisions = judge.target.variables[0].codes(pd.Series(output[bench.sides.scoring]))
+        return measure(bench, judge.score("", decisions), released)
+    return measure(bench, judge.train("", "linear", released) if judge else None, released)
+
+
+def _bounds(certificate: Certificate) -> dict[str, float]:
+    return {f"certified_{name}": getattr(certificate, name) for name in certificate.group_sizes}

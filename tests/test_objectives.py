@@ -1,0 +1,163 @@
+import numpy as np
+import pytest
+import torch
+from conftest import channel_of, quick
+from scipy.stats import entropy
+from torch.distributions import Normal, kl_divergence
+from torch.nn.functional import cross_entropy
+
+import fairneck as fn
+from fairneck.maths.channel import Channel
+from fairneck.maths.leak import leaks, squared_mmd
+from fairneck.networks.predictor import Outputs, Predictor
+from fairneck.networks.stack import Shape, Stack
+from fairneck.objectives.loss import Loss
+from fairneck.objectives.settings import METHODS
+
+
+@pytest.mark.parametrize(
+    ("general", "special"),
+    [
+        (fn.RFIB(alpha=1, beta1=7, beta2=0), fn.VIB(beta=7)),
+        (fn.RFIB(alpha=1, beta1=0, beta2=7), fn.CFB(beta=7)),
+        (fn.RFPIB(alpha=1, beta1=7, beta2=0, beta3=0), fn.VIB(beta=7)),
+        (fn.RFPIB(alpha=1, beta1=0, beta2=7, beta3=0), fn.CFB(beta=7)),
+        (fn.RFPIB(alpha=1, beta1=0, beta2=0, beta3=7), fn.CPF(beta=7)),
+        (fn.RFPIB(alpha=0.3, beta1=2, beta2=7, beta3=0), fn.RFIB(alpha=0.3, beta1=2, beta2=7)),
+    ],
+    ids=repr,
+)
+def test_remarks_1_and_3_the_reductions_train_the_same_encoder(general, special, people):
+    X, y, s = people
+    first, second = (quick(each).fit(X, y, sensitive_features=s, private_features=s) for each in (general, special))
+    np.testing.assert_array_equal(channel_of(first, X), channel_of(second, X))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_theorems_6_and_7_on_random_distributions(seed):
+    rng = np.random.default_rng(seed)
+    source = rng.dirichlet(np.full(2 * 3 * 2 * 5, 0.4)).reshape(2, 3, 2, 5)
+    joint = source[..., None] * rng.dirichlet(np.full(4, 0.5), size=5)
+
+    def joint_entropy(names):
+        return entropy(joint.sum(axis=tuple(at for at, name in enumerate("YSPXZ") if name not in names)), axis=None)
+
+    def information(other, given=""):
+        both = joint_entropy("Z" + given) + joint_entropy(other + given) - joint_entropy("Z" + other + given)
+        return both - (joint_entropy(given) if given else 0)
+
+    one, two, three = rng.uniform(0, 10, 3)
+    fair = information("S", "Y") + information("X", "SY") - one * information("Y") - two * information("Y", "S")
+    simple = information("X") - (one + 1) * information("Y") - two * information("Y", "S")
+    assert fair == pytest.approx(simple)
+    private = information("P") - three * information("X", "P")
+    assert fair + private == pytest.approx(simple + information("X") - (three + 1) * information("X", "P"))
+
+
+@pytest.mark.parametrize("method", [fn.CFB(5), fn.VFIB(0.2), fn.VIB(5), fn.NonlinearIB(5), fn.CEB(5)], ids=repr)
+def test_the_loss_is_the_papers_formula(method):
+    terms, generator = method.terms(), torch.Generator().manual_seed(0)
+    heads = {"fair_head": Outputs(0, [2], 1)} if terms.beta2 else {"head": Outputs(0, [2])}
+    stack = Stack(Shape(3, [5], 2, "relu", [], **heads, n_prior_inputs=2 * terms.class_prior), [0], [30])
+    x, s, noise = (torch.randn(40, width, generator=generator) for width in (3, 1, 2))
+    y = torch.arange(40) % 2
+    batch = {"inputs": x, "y_codes": y[:, None], "y_numbers": x[:, :0], "sensitive": s, "y_features": torch.eye(2)[y]}
+
+    def layer(network, at, values):
+        return values @ getattr(network, f"weight{at}")[0].T + getattr(network, f"bias{at}")[0].T
+
+    mean, log_variance = layer(stack.encoder, 1, layer(stack.encoder, 0, x).relu()).chunk(2, dim=1)
+    sd = (log_variance / 2).exp()
+    centre = layer(stack.prior, 0, torch.eye(2)[y]) if terms.class_prior else 0
+    kl = kl_divergence(Normal(mean, sd), Normal(centre, 1)).sum(1).mean()
+    z = mean + sd * noise
+    logits = layer(stack.fair_head.layers, 0, torch.cat([z, s], 1)) if terms.beta2 else layer(stack.head.layers, 0, z)
+    expected = (kl**2 if isinstance(method, fn.NonlinearIB) else kl) + 5 * cross_entropy(logits, y)
+    torch.testing.assert_close(Loss([terms], {}, torch.device("cpu"))(stack, batch, noise.T)[0][0], expected)
+
+
+def test_the_decoder_models_each_column_by_its_type_and_skips_gaps():
+    decoder = Predictor(2, [], Outputs(1, [3, 2]), [0])
+    z = torch.randn(1, 2, 4, generator=torch.Generator().manual_seed(0))
+    numbers, codes = torch.tensor([[0.5], [torch.nan], [1], [2]]), torch.tensor([[0, 1], [2, -1], [1, 0], [0, 0]])
+    out, has_number, has_code = decoder.layers(z)[0].T, [0, 2, 3], [0, 2, 3]
+    expected = -Normal(out[has_number, 0], 1.02**0.5).log_prob(numbers[has_number, 0]).mean()
+    expected += cross_entropy(out[:, 1:4], codes[:, 0]) + cross_entropy(out[has_code, 4:], codes[has_code, 1])
+    torch.testing.assert_close(decoder(z, numbers, codes)[0], expected)
+
+
+@pytest.mark.parametrize("kind", [each for each in METHODS if each is not fn.Objective])
+def test_every_method_fits_transforms_and_certifies(kind, people, new_people):
+    (X, y, s), (X_new, y_new, s_new) = people, new_people
+    encoder = quick(kind()).fit(X, y, sensitive_features=s)
+    assert np.isfinite(encoder.transform(X, sensitive_features=s)).all()
+    assert encoder.history_["training_loss"][-1] < encoder.history_["training_loss"][0]
+    assert 0 < encoder.certify(X_new[:800], y_new[:800], sensitive_features=s_new[:800]).demographic_parity <= 1
+
+
+def test_gamma_sets_the_scale_of_z(people):
+    X, y, s = people
+    unit, wide = (channel_of(quick(fn.RFIB(gamma=each)).fit(X, y, sensitive_features=s), X) for each in (1, 3))
+    np.testing.assert_allclose(fn.renyi_divergence(*wide, 0.3, gamma=3), fn.renyi_divergence(*unit, 0.3))
+
+
+def test_the_leak_term_matches_quadrature():
+    generator, groups = torch.Generator().manual_seed(0), torch.arange(800) % 2
+    mean = torch.randn(1, 1, 800, generator=generator) + groups
+    channel = Channel(mean, torch.full_like(mean, -1))
+    points = channel.take(torch.arange(16_000) % 800).sample(torch.randn(1, 16_000, generator=generator))
+    z = torch.linspace(-8, 9, 2000)
+    first, second = (Normal(mean[0, 0, groups == at], np.exp(-0.5)).log_prob(z[:, None]).exp().mean(1) for at in (0, 1))
+    expected = 400 / 408 * torch.trapezoid((first - second).square() / (first + second), z)
+    assert float(leaks(channel, points, groups[:, None], [(1, 2)])) == pytest.approx(float(expected), rel=0.03)
+
+
+@pytest.mark.parametrize("cells", [[0, 0, 0, 0], [-1, -1, -1, -1], [0, 1, 5, -1]])
+def test_group_terms_stay_finite_when_a_batch_lacks_a_group_or_a_cell(cells):
+    mean = torch.tensor([[[0.0, 50, -50, 3]]], requires_grad=True)
+    channel, cells = Channel(mean, torch.full_like(mean, -10)), torch.tensor(cells)
+    total = leaks(channel, mean.detach(), cells[:, None], [(2, 3)]).sum() + squared_mmd(mean, cells, 6).sum()
+    assert total.isfinite()
+    assert torch.autograd.grad(total, mean)[0].isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("plain", "weight", "field"),
+    [
+        ({"beta1": 30}, "parity", "demographic_parity"),
+        ({"beta1": 30}, "odds", "equalized_odds"),
+        ({"beta3": 5}, "privacy", "attacker_accuracy"),
+        ({"beta3": 5}, "mmd", "demographic_parity"),
+    ],
+)
+def test_each_group_term_lowers_its_leak(plain, weight, field, people, new_people):
+    (X, y, s), (X_new, y_new, s_new) = people, new_people
+    observed = [
+        quick(fn.Objective(**plain, **{weight: value}), max_epochs=20, latent_dim=2, patience=None)
+        .fit(X, y, sensitive_features=s)
+        .certify(X_new, y_new, sensitive_features=s_new)
+        .observed[field]
+        for value in (0, 300)
+    ]
+    assert observed[1] < observed[0] - 0.04
+
+
+@pytest.mark.parametrize(
+    ("objective", "message"),
+    [
+        (fn.RFIB(alpha=-1), "alpha"),
+        (fn.VFIB(beta=0), "beta"),
+        (fn.RFIB(beta1=0, beta2=0), "keep nothing"),
+        (fn.CFB(), "sensitive_features"),
+        (fn.CPF(), "private_features"),
+        (fn.Budget(), "needs a limit"),
+        (fn.Budget(demographic_parity=5), "fraction"),
+        (fn.Budget(attacker_accuracy=0.05), "above 0.5"),
+        (fn.Budget(demographic_parity=0.1), "sensitive"),
+        ("rfib", "must be a Budget"),
+    ],
+    ids=repr,
+)
+def test_bad_objectives_name_the_mend(objective, message, people):
+    with pytest.raises(fn.InputError, match=message):
+        quick(objective).fit(*people[:2])
