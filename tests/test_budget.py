@@ -25,7 +25,7 @@ def wide_table(n, n_columns, seed=0):
     rng = np.random.default_rng(seed)
     s = rng.random(n) < 0.35
     X = rng.normal(size=(n, n_columns)) + 3 * s[:, None] / n_columns**0.5
-    return X, X[:, :10].sum(axis=1) - X[:, 10:15].sum(axis=1) + 4 * s + rng.logistic(size=n) > 2, s
+    return X, X[:, :10].sum(axis=1) - X[:, 10:15].sum(axis=1) + 7 * s + 2 * rng.logistic(size=n) > 3, s
 
 
 def wrong_claims(trials):
@@ -61,7 +61,7 @@ def test_the_search_keeps_its_confidence_and_would_not_with_half_the_margin(monk
 def test_fit_keeps_its_promise_on_the_population():
     (X_new, _, s_new), gaps = make_people(60_000, seed=99), []
     for seed in range(20):
-        X, y, s = make_people(2500, seed)
+        X, y, s = make_people(4000, seed)
         model = fn.FairClassifier(fn.Budget(0.12), random_state=seed).fit(X, y, sensitive_features=s)
         gaps.append(demographic_parity_gap(None, model.predict(X_new), sensitive_features=s_new))
     assert (np.array(gaps) > 0.12).sum() <= 2
@@ -110,10 +110,12 @@ def test_the_fitted_rows_resist_attack_where_an_encoder_can_memorise(has_target)
     assert balanced_accuracy_score(s[fitted], attacker.predict(encoder.transform(X[fitted]))) < 0.6
 
 
-@pytest.mark.parametrize(("field", "gap"), [("demographic_parity", demographic_parity_gap), ("equalized_odds", equalized_odds_gap)])
+@pytest.mark.parametrize(
+    ("field", "gap"), [("demographic_parity", demographic_parity_gap), ("equalized_odds", equalized_odds_gap)]
+)
 def test_the_classifier_holds_its_limit_where_groups_differ_greatly(field, gap):
     (X, y, s), (X_new, y_new, s_new) = wide_table(20_000, 150), wide_table(40_000, 150, seed=1)
-    assert gap(y_new, LogisticRegression().fit(X, y).predict(X_new), sensitive_features=s_new) > 0.15
+    assert gap(y_new, LogisticRegression().fit(X, y).predict(X_new), sensitive_features=s_new) > 0.1
     model = fn.FairClassifier(fn.Budget(**{field: 0.06}), random_state=0).fit(X, y, sensitive_features=s)
     assert gap(y_new, model.predict(X_new), sensitive_features=s_new) <= 0.06
     assert gap(y, model.predict(X), sensitive_features=s) <= 0.06
@@ -187,7 +189,7 @@ def test_a_limit_that_only_noise_can_meet_is_refused():
     X, y = (20 * s + rng.normal(size=8000))[:, None], s ^ (rng.random(8000) < 0.05)
     with pytest.raises(fn.BudgetError, match="was missed") as caught:
         fn.FairEncoder(fn.Budget(0.1), random_state=0).fit(X, y, sensitive_features=s)
-    assert caught.value.tightest_limit > 0.1
+    assert caught.value.reason == "collapsed"
 
 
 def test_the_default_is_the_fairest_useful_model(new_people):

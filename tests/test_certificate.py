@@ -41,7 +41,7 @@ def miss_rate(sizes, rates, trials):
 
 @pytest.mark.parametrize(
     ("sizes", "rates"),
-    [((60, 60), (0.3, 0.7)), ((25, 400), (0.5, 0.15)), ((5, 8), (0.05, 0.95)), ((80, 40, 120), (0.3, 0.7, 0.5))],
+    [((200, 200), (0.4, 0.6)), ((25, 400), (0.5, 0.15)), ((5, 8), (0.05, 0.95)), ((80, 40, 120), (0.3, 0.7, 0.5))],
 )
 def test_the_bound_covers_the_true_total_variation(sizes, rates):
     assert miss_rate(sizes, rates, 400) <= DELTA
@@ -49,7 +49,7 @@ def test_the_bound_covers_the_true_total_variation(sizes, rates):
 
 def test_the_coverage_test_fails_if_the_margin_is_halved(monkeypatch):
     monkeypatch.setattr(evidence_module, "sampling_margin", lambda *arguments: sampling_margin(*arguments) / 2)
-    assert miss_rate((60, 60), (0.3, 0.7), 400) > DELTA
+    assert miss_rate((200, 200), (0.4, 0.6), 400) > DELTA
 
 
 def test_the_bound_covers_and_is_tight_for_gaussian_groups():
@@ -79,7 +79,9 @@ def test_a_nearly_noiseless_encoder_gets_no_bound():
 @pytest.mark.parametrize("sizes", [(12, 12), (4, 45), (30, 7)])
 def test_the_rate_bound_has_exact_coverage(sizes):
     counts = [np.arange(size + 1) for size in sizes]
-    bounds = np.array([[rate_gap_bound(np.array([a, b]), np.array(sizes), DELTA) for b in counts[1]] for a in counts[0]])
+    bounds = np.array(
+        [[rate_gap_bound(np.array([a, b]), np.array(sizes), DELTA) for b in counts[1]] for a in counts[0]]
+    )
     rates, worst = np.linspace(0, 1, 51), 0
     for first in rates:
         for second in rates:
@@ -112,7 +114,8 @@ def test_no_attacker_beats_the_certificate(encoder, new_people):
     X, y, s = new_people
     bound = encoder.certify(X, y, sensitive_features=s)
     result = fn.audit(encoder.transform(X), y, sensitive_features=s)
-    assert 0.53 < result.leakage.balanced_accuracy < bound.attacker_accuracy
+    assert result.leakage.attacks[0].auc.low > 0.5
+    assert result.leakage.balanced_accuracy < bound.attacker_accuracy
     assert bound.attacker_accuracy == pytest.approx((1 + bound.demographic_parity) / 2)
     assert result.metrics.value["Linear model on Z", "equalized_odds_gap"] < bound.equalized_odds
     assert 0 < bound.information["I(Z;S)"] < bound.information["I(Z;X)"]

@@ -76,7 +76,8 @@ def test_a_missing_attribute_is_left_out_and_counted(container, gap):
 
 
 @pytest.mark.parametrize(
-    "s", [["Male", "male ", "f", "MALE"], [True, True, False, True], pd.Categorical(list("mmfm"), categories=list("fmx"))]
+    "s",
+    [["Male", "male ", "f", "MALE"], [True, True, False, True], pd.Categorical(list("mmfm"), categories=list("fmx"))],
 )
 def test_spellings_of_groups(s):
     assert metrics.demographic_parity_gap(None, [1, 1, 0, 0], sensitive_features=s) == pytest.approx(2 / 3)
@@ -122,7 +123,9 @@ def test_gap_intervals_cover(rates):
 
 def test_intervals_resample_people_not_rows():
     y, predicted, s = (np.repeat(each, 20) for each in decisions(0, n=200))
-    by_row, by_person = (metrics.summary(y, predicted, sensitive_features=s, ids=ids) for ids in (None, np.arange(4000) // 20))
+    by_row, by_person = (
+        metrics.summary(y, predicted, sensitive_features=s, ids=ids) for ids in (None, np.arange(4000) // 20)
+    )
     assert (by_person.high - by_person.low)["accuracy"] > 3 * (by_row.high - by_row.low)["accuracy"]
 
 

@@ -30,7 +30,12 @@ def test_transform_samples_the_channel(encoder, people, keyed):
 def test_no_seed_replays_release_noise(encoder, people, tmp_path):
     encoder.save(tmp_path / "model")
     draws = []
-    for copy in (encoder, pickle.loads(pickle.dumps(encoder)), fn.load(tmp_path / "model"), fn.load(tmp_path / "model")):
+    for copy in (
+        encoder,
+        pickle.loads(pickle.dumps(encoder)),
+        fn.load(tmp_path / "model"),
+        fn.load(tmp_path / "model"),
+    ):
         np.random.seed(0)  # noqa: NPY002
         torch.manual_seed(0)
         draws.append(noise_of(copy, people[0]).ravel())
@@ -87,7 +92,9 @@ def test_roles_are_never_features_by_name_or_by_content(people):
     ids = pd.Series(np.arange(2000) // 2 * 7, name="person")
     table = X.assign(SEX=s, hired=y, person=ids, male=(s == "m") * 1.0, outcome=y.map({0: "no", 1: "yes"}))
     table = table.assign(row=range(2000), name=[f"n{at}" for at in range(2000)])
-    with pytest.warns(fn.FairneckWarning, match="'male' copies a sens.*'outcome' copies the target.*'row' is an ident.*'name'"):
+    with pytest.warns(
+        fn.FairneckWarning, match="'male' copies a sens.*'outcome' copies the target.*'row' is an ident.*'name'"
+    ):
         encoder = quick(fn.RFIB()).fit(table, y, sensitive_features=s, ids=ids)
     assert [name for name, kind in encoder.columns_.items() if "ignored" not in kind] == list(X.columns)
     assert encoder.transform(X).shape == (2000, 8)

@@ -67,7 +67,9 @@ def test_stored_trees_match_lightgbm(n_classes):
     labels = ((values[:, 0] > 0) + (values[:, 3] % 3 == 1) + (values[:, 1] * values[:, 2] > 0.2)) * 1
     labels = (labels + values[:, 3].astype(int) // 4) % n_classes
     settings = {"objective": "multiclass", "num_class": n_classes, "num_leaves": 16, "max_cat_to_onehot": 255}
-    booster = lightgbm.train(settings | {"verbosity": -1}, lightgbm.Dataset(values, labels, categorical_feature=[3]), 30)
+    booster = lightgbm.train(
+        settings | {"verbosity": -1}, lightgbm.Dataset(values, labels, categorical_feature=[3]), 30
+    )
     trees = Trees.from_lightgbm(booster.dump_model())
     np.testing.assert_allclose(trees(values), booster.predict(values, raw_score=True), atol=1e-5)
 
@@ -77,7 +79,10 @@ def test_continuous_and_many_class_targets_with_several_attribute_columns(object
     X, _, s = people
     attributes = pd.DataFrame({"sex": s, "age": np.random.default_rng(0).integers(18, 80, len(s))})
     grade = pd.cut(X.skill, [-9, -0.7, 0, 0.7, 9], labels=list("dcba")).astype(str).rename("grade")
-    for y, probe, least in ((1000 * X.skill.abs().rename("pay"), LinearRegression(), 0.6), (grade, LogisticRegression(), 0.7)):
+    for y, probe, least in (
+        (1000 * X.skill.abs().rename("pay"), LinearRegression(), 0.6),
+        (grade, LogisticRegression(), 0.7),
+    ):
         Z = quick(objective, max_epochs=25).fit_transform(X, y, sensitive_features=attributes)
         assert probe.fit(Z, y).score(Z, y) > least
 
@@ -110,7 +115,9 @@ def test_long_work_prints_progress_to_logs(monkeypatch, capsys, people):
 def test_rfib_on_adult_with_default_settings():
     train, test = fn.load_adult("train"), fn.load_adult("test")
     encoder = fn.FairEncoder(fn.RFIB(alpha=0.3, beta1=1, beta2=30), random_state=0)
-    probe = LogisticRegression().fit(encoder.fit_transform(train, train.income, sensitive_features=train.sex), train.income)
+    probe = LogisticRegression().fit(
+        encoder.fit_transform(train, train.income, sensitive_features=train.sex), train.income
+    )
     decisions = probe.predict(encoder.transform(test))
     assert fn.metrics.accuracy(test.income, decisions) >= 0.855
     assert fn.metrics.demographic_parity_gap(test.income, decisions, sensitive_features=test.sex) <= 0.15

@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fairneck import datasets as datasets
     from fairneck import figures as figures
     from fairneck import metrics as metrics
     from fairneck.certificates.certificate import Certificate as Certificate
     from fairneck.data.adult import load_adult as load_adult
+    from fairneck.data.skin_tone import skin_tone as skin_tone
     from fairneck.errors import BudgetError as BudgetError
     from fairneck.errors import FairneckWarning as FairneckWarning
     from fairneck.errors import InputError as InputError
@@ -16,9 +18,11 @@ if TYPE_CHECKING:
     from fairneck.estimators.loading import load as load
     from fairneck.maths.renyi import renyi_divergence as renyi_divergence
     from fairneck.objectives.budget import Budget as Budget
+    from fairneck.objectives.settings import AD as AD
     from fairneck.objectives.settings import CEB as CEB
     from fairneck.objectives.settings import CFB as CFB
     from fairneck.objectives.settings import CPF as CPF
+    from fairneck.objectives.settings import IA as IA
     from fairneck.objectives.settings import RFIB as RFIB
     from fairneck.objectives.settings import RFPIB as RFPIB
     from fairneck.objectives.settings import VAE as VAE
@@ -28,6 +32,7 @@ if TYPE_CHECKING:
     from fairneck.objectives.settings import BetaVAE as BetaVAE
     from fairneck.objectives.settings import NonlinearIB as NonlinearIB
     from fairneck.objectives.settings import Objective as Objective
+    from fairneck.objectives.settings import Plain as Plain
     from fairneck.report.result import Report as Report
     from fairneck.workflows.auditing import audit as audit
     from fairneck.workflows.auditing import report_on as report_on
@@ -41,6 +46,7 @@ __version__ = "0.1.0.dev0"
 _EXPORTS = {
     "certificates.certificate": "Certificate",
     "data.adult": "load_adult",
+    "data.skin_tone": "skin_tone",
     "errors": "BudgetError FairneckWarning InputError",
     "estimators.classifier": "FairClassifier",
     "estimators.encoder": "FairEncoder",
@@ -50,13 +56,13 @@ _EXPORTS = {
     "workflows.auditing": "audit report_on",
     "maths.renyi": "renyi_divergence",
     "objectives.budget": "Budget",
-    "objectives.settings": "CEB CFB CPF RFIB RFPIB VAE VFAE VFIB VIB BetaVAE NonlinearIB Objective",
+    "objectives.settings": "AD IA Plain CEB CFB CPF RFIB RFPIB VAE VFAE VFIB VIB BetaVAE NonlinearIB Objective",
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("figures", "metrics"):
+    if name in ("datasets", "figures", "metrics"):
         return import_module(f"fairneck.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'fairneck' has no attribute {name!r}")
@@ -64,4 +70,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*_MODULE_OF, "figures", "metrics", "__version__"])
+    return sorted([*_MODULE_OF, "datasets", "figures", "metrics", "__version__"])

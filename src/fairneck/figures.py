@@ -144,6 +144,19 @@ def embedding(points: NDArray[np.float64], labels: Any, show_rows: bool = False,
     return _with_legend(ax, handles)
 
 
+def image_grid(rows: dict[str, NDArray[np.uint8]], ax: Axes | None = None) -> Axes:
+    """A labelled row of images per entry, such as the originals and their reconstructions under each P."""
+    n_images, size = next(iter(rows.values())).shape[:2]
+    ax = ax or Figure(figsize=(4.8, 0.2 + 3.9 * len(rows) / n_images), dpi=160, layout="constrained").add_subplot()
+    framed = [np.pad(images, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=255) for images in rows.values()]
+    ax.imshow(np.vstack([np.hstack(list(images)) for images in framed]))
+    labels = [_text(name).replace(" = ", " =\n") for name in rows]
+    ax.set_yticks((np.arange(len(rows)) + 0.5) * (size + 2), labels, fontsize=9)
+    ax.set(xticks=[], frame_on=False)
+    ax.tick_params(length=0)
+    return ax
+
+
 def _axes(ax: Axes | None, x: str, y: str, height: float = 3.5) -> Axes:
     ax = ax or Figure(figsize=(4.8, height), layout="constrained").add_subplot()
     ax.set(xlabel=x, ylabel=y)

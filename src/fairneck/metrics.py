@@ -7,6 +7,7 @@ with a warning that names it. Rows with a missing value are left out, with a war
 
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -102,6 +103,18 @@ def summary(
         true, predicted, sensitive = (each.take(rows) for each in (true, predicted, sensitive))
     metrics = _confusion(true, predicted, sensitive).summary(rng)[0]
     return pd.DataFrame(metrics.values(), index=list(metrics))
+
+
+def make_scorer(metric: Callable[..., float]) -> Any:
+    """A scikit-learn scorer that is routed `sensitive_features`. Gaps are negated, so that more is better.
+
+    It needs `sklearn.set_config(enable_metadata_routing=True)`.
+    """
+    from sklearn.metrics import make_scorer as scorer_of
+
+    method = "predict_proba" if metric is discrimination else "predict"
+    scorer = scorer_of(metric, response_method=method, greater_is_better=metric in (accuracy, min_group_accuracy))
+    return scorer.set_score_request(sensitive_features=True)
 
 
 def _groups(sensitive: pd.DataFrame) -> Groups:

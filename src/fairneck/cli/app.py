@@ -48,6 +48,7 @@ def fit(
     drop: o.Drop = None,
     types: o.Types = None,
     test: o.Test = None,
+    show_rows: o.ShowRows = False,
     max_dp: o.MaxDp = None,
     max_eo: o.MaxEo = None,
     max_attack: o.MaxAttack = None,
@@ -66,6 +67,11 @@ def fit(
     batch_size: o.Size = None,
     max_epochs: o.Size = None,
     device: o.Device = "auto",
+    images: o.Images = None,
+    backbone: o.Backbone = None,
+    image_size: o.ImageSize = None,
+    fine_tune: o.FineTune = False,
+    work_dir: o.WorkDir = None,
     encoding: o.Encoding = "utf-8",
     names: o.Names = None,
     no_header: o.NoHeader = False,
@@ -76,14 +82,25 @@ def fit(
     from fairneck.cli import inputs, training
 
     weights = {"alpha": alpha, "beta": beta, "beta1": beta1, "beta2": beta2, "beta3": beta3, "gamma": gamma, "mmd": mmd}
-    columns = inputs.Columns(target, sensitive, private, person, drop)
+    columns = inputs.Columns(target, sensitive, private, person, drop, images)
     training.fit(
         inputs.Source(data, test, columns, inputs.dialect(encoding, names, no_header, decimal, sheet)),
         training.one_objective(method, weights, inputs.limits(max_dp, max_eo, max_attack), confidence, columns),
         training.estimator(
-            classifier, types, seed, latent_dim=latent_dim, batch_size=batch_size, max_epochs=max_epochs, device=device
+            classifier,
+            types,
+            seed,
+            latent_dim=latent_dim,
+            batch_size=batch_size,
+            max_epochs=max_epochs,
+            device=device,
+            backbone=backbone,
+            image_size=image_size,
+            fine_tune=fine_tune,
+            work_dir=work_dir,
         ),
         out,
+        show_rows,
     )
 
 
@@ -192,7 +209,7 @@ def audit(
     sheet: o.Sheet = None,
 ) -> None:
     """Attack and score any representation or column of decisions. Exits 3 if a limit is not met."""
-    from fairneck.cli import auditing, inputs
+    from fairneck.cli import inputs, measuring
 
     source = inputs.Source(
         data,
@@ -200,7 +217,7 @@ def audit(
         inputs.Columns(target, sensitive, private, person, drop),
         inputs.dialect(encoding, names, no_header, decimal, sheet),
     )
-    auditing.audit(source, columns, inputs.numeric(inputs.limits(max_dp, max_eo, max_attack, max_auc)), seed, out)
+    measuring.audit(source, columns, inputs.numeric(inputs.limits(max_dp, max_eo, max_attack, max_auc)), seed, out)
 
 
 @app.command()
@@ -237,6 +254,11 @@ def sweep(
     batch_size: o.Size = None,
     max_epochs: o.Size = None,
     device: o.Device = "auto",
+    images: o.Images = None,
+    backbone: o.Backbone = None,
+    image_size: o.ImageSize = None,
+    fine_tune: o.FineTune = False,
+    work_dir: o.WorkDir = None,
     encoding: o.Encoding = "utf-8",
     names: o.Names = None,
     no_header: o.NoHeader = False,
@@ -251,15 +273,54 @@ def sweep(
         inputs.Source(
             data,
             test,
-            inputs.Columns(target, sensitive, private, person, drop),
+            inputs.Columns(target, sensitive, private, person, drop, images),
             inputs.dialect(encoding, names, no_header, decimal, sheet),
         ),
         training.many_objectives(method, weights, [max_dp, max_eo, max_attack]),
         training.estimator(
-            classifier, types, seed, latent_dim=latent_dim, batch_size=batch_size, max_epochs=max_epochs, device=device
+            classifier,
+            types,
+            seed,
+            latent_dim=latent_dim,
+            batch_size=batch_size,
+            max_epochs=max_epochs,
+            device=device,
+            backbone=backbone,
+            image_size=image_size,
+            fine_tune=fine_tune,
+            work_dir=work_dir,
         ),
         *(seeds, choose, alternatives, out),
     )
+
+
+@app.command()
+def export(model: o.Model, out: Annotated[Path, typer.Option(metavar="FILE", help="The ONNX file to write.")]) -> None:
+    """Write a model as ONNX, with its preprocessing."""
+    from fairneck.cli import applying
+
+    applying.export(model, out)
+
+
+@app.command()
+def skin_tone(
+    data: o.Data,
+    out: o.File,
+    images: Annotated[str, typer.Option(metavar="COL", help="Paths of images, relative to DATA.")],
+    kind: Annotated[str, typer.Option(help="face or retina.")] = "face",
+    scale: Annotated[
+        str, typer.Option(help="cie is the true angle; thesis is its 8-bit scale, and adds dark_skin.")
+    ] = "cie",
+    encoding: o.Encoding = "utf-8",
+    names: o.Names = None,
+    no_header: o.NoHeader = False,
+    decimal: o.Decimal = None,
+    sheet: o.Sheet = None,
+) -> None:
+    """Add the Individual Typology Angle of each image to a table, as the column ita."""
+    from fairneck.cli import inputs, measuring
+
+    measuring.skin_tone(data, inputs.dialect(encoding, names, no_header, decimal, sheet), images, kind, scale, out)
 
 
 def _one_value_per_option(words: list[str]) -> list[str]:

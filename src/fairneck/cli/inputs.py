@@ -24,8 +24,9 @@ class Columns:
     private: list[str] | None = None
     person: str | None = None
     drop: list[str] | None = None
+    images: str | None = None
 
-    def split(self, table: pd.DataFrame, is_test: bool = False) -> dict[str, Any]:
+    def split(self, table: pd.DataFrame, path: Path, is_test: bool = False) -> dict[str, Any]:
         """The arguments of `fit`. A column with a role is never in X."""
         named = {
             "y": [self.target] if self.target else None,
@@ -37,6 +38,8 @@ class Columns:
         attributes = [column for name in roles if name != "y" for column in roles[name]]
         if "y" in roles and roles["y"].columns[0] in attributes:
             raise InputError(f"{self.target!r} cannot be both the target and an attribute or the id.")
+        if self.images:
+            return {"X": image_paths(table, self.images, path), **roles}
         dropped = [] if is_test else list(select(table, self.drop or []))
         return {"X": table.drop(columns=[*dropped, *(column for frame in roles.values() for column in frame)]), **roles}
 
@@ -55,14 +58,21 @@ class Source:
         return [self.data, self.second]
 
     def read(self) -> tuple[dict[str, Any], dict[str, Any] | None]:
-        training = self.columns.split(read_table(self.data, self.dialect))
+        training = self.columns.split(read_table(self.data, self.dialect), self.data)
         if self.second is None:
             return training, None
         table = read_table(self.second, self.dialect)
         try:
-            return training, self.columns.split(table, is_test=True)
+            return training, self.columns.split(table, self.second, is_test=True)
         except InputError as error:
             raise InputError(f"{self.second}: {error}") from error
+
+
+def image_paths(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
+    """Paths count from the table's folder, or from the current one if the first image is only there."""
+    cells = select(table, [column]).iloc[:, 0].astype("string").fillna("")
+    folder = Path() if Path(cells.iloc[0]).is_file() and not (path.parent / cells.iloc[0]).exists() else path.parent
+    return cells.astype(object).map(lambda cell: cell and folder / cell)
 
 
 def dialect(encoding: str, names: str | None, no_header: bool, decimal: str | None, sheet: str | None) -> Dialect:

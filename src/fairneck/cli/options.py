@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+_IMAGES = "Images"
 _COLUMNS, _LIMITS, _METHOD, _TRAINING, _FILES = ("Columns", "Limits", "Published methods", "Training", "Reading files")
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A table: CSV, TSV, Parquet, Excel, JSON Lines or .npy.")]
@@ -43,7 +44,7 @@ Method = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="rfib, rfpib, vfib, vib, cfb, cpf, vfae, vae, beta-vae, nonlinear-ib or ceb.",
+        help="rfib, rfpib, vfib, vib, cfb, cpf, vfae, vae, beta-vae, nonlinear-ib, ceb, plain, ad or ia.",
         rich_help_panel=_METHOD,
     ),
 ]
@@ -66,6 +67,24 @@ Seed = Annotated[
 ]
 Size = Annotated[int | None, Option(metavar="N", help="Chosen from the data if unset.", rich_help_panel=_TRAINING)]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu or cuda.", rich_help_panel=_TRAINING)]
+
+Images = Annotated[
+    str | None,
+    Option(
+        metavar="COL", help="Paths of images, relative to DATA. No other column is a feature.", rich_help_panel=_IMAGES
+    ),
+]
+Backbone = Annotated[
+    str | None, Option(metavar="NAME", help="A timm name or folder; by default DINOv2-small.", rich_help_panel=_IMAGES)
+]
+ImageSize = Annotated[int | None, Option(metavar="N", help="The side in pixels.", rich_help_panel=_IMAGES)]
+FineTune = Annotated[
+    bool, Option("--fine-tune", help="Train the backbone too. Run again to resume.", rich_help_panel=_IMAGES)
+]
+WorkDir = Annotated[
+    Path | None, Option(metavar="DIR", help="Keep embeddings here for later runs.", rich_help_panel=_IMAGES)
+]
+ShowRows = Annotated[bool, Option("--show-rows", help="Let the report show single rows and people's pictures.")]
 
 Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of text files.", rich_help_panel=_FILES)]
 Names = Annotated[

@@ -167,6 +167,15 @@ class Attribute:
 
         return [", ".join(map(describe, self.variables, combination)) for combination in self.combinations]
 
+    def examples(self) -> list[list[Any]]:
+        """A row of values for each group."""
+
+        def example(variable: Variable, code: int) -> Any:
+            edges = variable.edges
+            return variable.labels[code] if edges is None else [*edges, edges[-1] + variable.scale / 2][code]
+
+        return [list(map(example, self.variables, combination)) for combination in self.combinations]
+
     def groups(self, frame: pd.DataFrame) -> Groups:
         rows, found = _combine(self.variables, self.ordered(frame))
         position = {tuple(combination): index for index, combination in enumerate(self.combinations)}

@@ -11,8 +11,8 @@ from fairneck.errors import InputError
 
 MISSING = ""
 # "NA" and "None" are left out: they name real groups (Namibia, no religion).
-_MISSING_LABELS = frozenset({"", "?", "n/a", "#n/a", "nan", "null", "<na>"})
-_MISSING_VALUES = [*_MISSING_LABELS, "na", "none", "nat", "-", "."]
+MISSING_LABELS = frozenset({"", "?", "n/a", "#n/a", "nan", "null", "<na>"})
+_MISSING_VALUES = [*MISSING_LABELS, "na", "none", "nat", "-", "."]
 _PLAIN_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _GROUPED_NUMBER = r"[+-]?[1-9]\d{0,2}(?:[, '\x{2019}\x{a0}\x{202f}]\d{3})+(?:\.\d*)?"
 _IS_PLAIN_NUMBER = re.compile(_PLAIN_NUMBER, re.ASCII).fullmatch
@@ -36,7 +36,7 @@ def name_key(name: object) -> str:
 def label_key(value: object) -> str:
     """One spelling for "Male" and "MALE ", for "yes" and "yes.", and for 1, 1.0 and "1"."""
     text = name_key(value).rstrip(".")
-    if text in _MISSING_LABELS:
+    if text in MISSING_LABELS:
         return MISSING
     if _IS_PLAIN_NUMBER(text) and not text.isdigit():
         return f"{float(text):.15g}"

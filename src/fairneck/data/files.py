@@ -1,13 +1,17 @@
-"""Read CSV and Parquet files as users save them. CSV cells stay text until their column is understood."""
+"""Read tables as users save them. Text cells stay text until their column is understood."""
 
 import csv
 import io
+import json
+import lzma
+import zipfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -15,8 +19,11 @@ import pyarrow.csv
 from fairneck.data.cells import name_key
 from fairneck.data.schema import MAX_COLUMNS, column_positions
 from fairneck.errors import InputError
+from fairneck.extras import require
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
+_EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 _SEPARATORS = ",;\t| "
 _GLANCE_LINES = 60
 _COMMA_NUMBER = r"[+-]?(?:\d+|[1-9]\d{0,2}(?:[. \x{a0}\x{202f}]\d{3})+)(?:,\d+)?(?:[eE][+-]?\d+)?"
@@ -25,7 +32,10 @@ _POINT_NUMBER = r"[+-]?(?:\d*|[1-9]\d{0,2}(?:[, \x{a0}\x{202f}]\d{3})+)(?:\.\d+)
 
 @dataclass(frozen=True)
 class Dialect:
-    """What a text file cannot say of itself. `names` are the columns of a file with no header."""
+    """What a text file cannot say of itself. `names` are the columns of a file with no header.
+
+    If `names` is empty, the file has no header and its columns are numbered from 1.
+    """
 
     encoding: str = "utf-8"
     names: Sequence[str] | None = None
@@ -34,14 +44,9 @@ class Dialect:
 
 
 def read_table(path: Path, dialect: Dialect | None = None) -> pd.DataFrame:
-    """The file's rows, indexed as a spreadsheet numbers them (from 1 for Parquet)."""
+    """The file's rows, indexed as a spreadsheet numbers them (from 1 where there is no header row)."""
     try:
-        if path.suffix.lower() in PARQUET_SUFFIXES:
-            table = pd.read_parquet(path)
-            table = table.reset_index(drop=table.index.names == [None]).rename(columns=str)
-            table.index += 1
-        else:
-            table = _read_text(path, dialect or Dialect())
+        table = _read(path, dialect or Dialect())
     except FileNotFoundError as error:
         raise InputError(f"{path} does not exist. Check the path.") from error
     except (UnicodeError, LookupError) as error:
@@ -49,7 +54,9 @@ def read_table(path: Path, dialect: Dialect | None = None) -> pd.DataFrame:
             f"{path} is not {(dialect or Dialect()).encoding} text. Save it as UTF-8 CSV or as Parquet, or "
             "name its encoding, such as --encoding cp1252 or --encoding utf-16."
         ) from error
-    except (OSError, pa.ArrowException, csv.Error) as error:
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException, csv.Error) as error:
         raise InputError(f"{path} cannot be read: {str(error)[:200]}") from error
     if len(table) == 0:
         raise InputError(f"{path} has no rows.")
@@ -62,19 +69,69 @@ def select(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     if missing := [name for name in names if name_key(name) not in position]:
         raise InputError(
             f"There is no column {missing[0]!r}. The columns are {list(table.columns)[:60]}. "
-            "If the file has no header, name its columns with --names."
+            "If the file has no header, use --no-header or --names."
         )
     return table.iloc[:, list(dict.fromkeys(position[name_key(name)] for name in names))]
 
 
-def _read_text(path: Path, dialect: Dialect) -> pd.DataFrame:
-    with pa.input_stream(path) as stream:
-        text = stream.read().decode(dialect.encoding).removeprefix("\N{BYTE ORDER MARK}")
+def _read(path: Path, dialect: Dialect) -> pd.DataFrame:
+    suffix = (path.with_suffix("") if path.suffix in _COMPRESSED else path).suffix.lower()
+    if suffix in _EXCEL_SUFFIXES:
+        return _from_text(_sheet_as_text(path, dialect.sheet), path, dialect, "\t")
+    if suffix in PARQUET_SUFFIXES:
+        table = pd.read_parquet(path)
+        table = table.reset_index(drop=table.index.names == [None])
+    elif suffix == ".npy":
+        if (values := np.load(path, mmap_mode="r")).ndim not in (1, 2):
+            raise InputError(f"{path} has the shape {values.shape}, and a table has rows and columns.")
+        table = pd.DataFrame(np.array(values))
+    else:
+        # pandas unpacks by the suffix, and reads a zip only if it holds one file.
+        with pd.io.common.get_handle(path, "rb", compression="infer", is_text=False) as handles:
+            text = handles.handle.read().decode(dialect.encoding).removeprefix("\N{BYTE ORDER MARK}")
+        if suffix not in (".jsonl", ".ndjson"):
+            return _from_text(text, path, dialect)
+        table = _from_json_lines(text, path)
+    if dialect.names:
+        if len(dialect.names) != table.shape[1]:
+            raise InputError(f"{path} has {table.shape[1]} columns, but --names gives {len(dialect.names)}.")
+        table.columns = list(dialect.names)
+    return table.rename(columns=str).set_axis(pd.RangeIndex(1, len(table) + 1))
+
+
+def _sheet_as_text(path: Path, sheet: str | None) -> str:
+    """A sheet has titles and empty rows as a text file does, so it goes through the same reader."""
+    require("excel", "Reading Excel files")
+    from python_calamine import CalamineError
+
+    try:
+        sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="calamine")
+    except CalamineError as error:
+        raise ValueError(str(error)) from error
+    filled = {name: cells for name, cells in sheets.items() if cells.size}
+    chosen = [name for name in filled if sheet is None or name_key(name) == name_key(sheet)]
+    if len(chosen) != 1:
+        raise InputError(f"{path} has the sheets {list(filled)} with cells. Name one with --sheet.")
+    return str(filled[chosen[0]].to_csv(sep="\t", header=False, index=False))
+
+
+def _from_json_lines(text: str, path: Path) -> pd.DataFrame:
+    records = []
+    for number, line in enumerate(text.split("\n"), start=1):
+        try:
+            records += [dict(**json.loads(line))] if line.strip() else []
+        except (ValueError, TypeError):
+            raise InputError(f"{path}, row {number} is not a JSON object. Each line must hold one.") from None
+    # As objects, a long id does not lose digits to a float when another row lacks it.
+    return pd.DataFrame(records, dtype=object).convert_dtypes()
+
+
+def _from_text(text: str, path: Path, dialect: Dialect, separators: str = _SEPARATORS) -> pd.DataFrame:
     source = io.StringIO(text[:20_000_000], newline="")
     lines = list(islice(source, _GLANCE_LINES))
     if "\0" in "".join(lines):
         raise UnicodeError
-    separator, width = _find_separator(lines, path)
+    separator, width = _find_separator(lines, separators, path)
     if width > MAX_COLUMNS:
         raise InputError(f"{path} has {width:,} columns, and the limit is {MAX_COLUMNS:,}.")
     n_skipped, header = _find_header(lines, separator, width, path, dialect.names)
@@ -97,12 +154,12 @@ def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
     return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()]
 
 
-def _find_separator(lines: list[str], path: Path) -> tuple[str, int]:
+def _find_separator(lines: list[str], separators: str, path: Path) -> tuple[str, int]:
     """The separator that cuts the most lines into the same number of cells, and that number."""
-    best = (0.0, 1, ",")
-    for separator in _SEPARATORS:
+    best = (0.0, 1, separators[0])
+    for separator in separators:
         widths = Counter(len(cells) for _, cells in _records(lines, separator))
-        if not widths and separator == ",":
+        if not widths and separator == separators[0]:
             raise InputError(f"{path} is empty.")
         width, count = max(widths.items(), key=lambda entry: entry[::-1], default=(1, 0))
         if width > 1 and count >= widths.total() / 2 and (separator != " " or best[1] == 1):
@@ -114,7 +171,9 @@ def _find_header(
     lines: list[str], separator: str, width: int, path: Path, names: Sequence[str] | None
 ) -> tuple[int, list[str]]:
     """How many lines precede the data, and the column names."""
-    if names is not None and len(names) != width:
+    if names is not None and not names:
+        names = [str(at + 1) for at in range(width)]
+    elif names is not None and len(names) != width:
         raise InputError(f"{path} has {width} columns, but --names gives {len(names)}.")
     title_lines = 0
     for end, cells in _records(lines, separator):

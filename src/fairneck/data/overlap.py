@@ -13,7 +13,7 @@ _ROWS_PER_COUNTER = 16
 
 
 def row_hashes(table: Table) -> NDArray[np.uint64]:
-    """A 64-bit hash of each row's values. It decides which trees score a row, so it is part of the format."""
+    """A 64-bit hash of each row's values. Saved sketches depend on it."""
     words = table.words()
     factors = _scramble(np.arange(1, words.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
     return _scramble(np.einsum("rc,c->r", words, factors, dtype=np.uint64))

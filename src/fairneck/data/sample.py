@@ -2,30 +2,43 @@
 
 import hashlib
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fairneck.data.cells import name_key
+from fairneck.data.cells import name_key, read_numbers
 from fairneck.errors import InputError
+
+if TYPE_CHECKING:
+    from fairneck.data.images import Pixels
 
 Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Frames of equal length whose rows belong together by position."""
+    """Frames of equal length whose rows belong together by position. For images, X becomes their embeddings."""
 
     X: pd.DataFrame
     y: pd.DataFrame | None = None
     sensitive: pd.DataFrame | None = None
     private: pd.DataFrame | None = None
     ids: pd.DataFrame | None = None
+    weights: pd.DataFrame | None = None
+    images: "Pixels | None" = None
 
     def __len__(self) -> int:
         return len(self.X)
+
+    @property
+    def row_weights(self) -> NDArray[np.float64]:
+        """With a mean of 1."""
+        weights = np.ones(len(self)) if self.weights is None else read_numbers(self.weights.iloc[:, 0])
+        if not (weights >= 0).all() or not weights.any():
+            raise InputError("sample_weight must hold numbers of at least zero, and not all weights may be zero.")
+        return np.asarray(weights / weights.mean())
 
     def take(self, rows: Rows) -> Self:
         frames = (getattr(self, field.name) for field in fields(self))
@@ -59,14 +72,19 @@ class Sample:
     def digest(self) -> str:
         """SHA-256 of the values and the column names."""
         digest = hashlib.sha256()
-        for frame in (getattr(self, field.name) for field in fields(self)):
+        if self.images is not None:
+            digest.update(self.images.identity.tobytes())
+        X = self.X if self.images is None else None
+        for frame in (X, self.y, self.sensitive, self.private, self.ids, self.weights):
             digest.update(repr(None if frame is None else list(frame.columns)).encode())
             if frame is not None:
                 digest.update(pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes())
         return digest.hexdigest()
 
 
-def gather(X: Any, y: Any = None, sensitive: Any = None, private: Any = None, ids: Any = None) -> Sample:
+def gather(
+    X: Any, y: Any = None, sensitive: Any = None, private: Any = None, ids: Any = None, weights: Any = None
+) -> Sample:
     if hasattr(X, "toarray"):
         raise InputError("Sparse X is not supported. Pass X.toarray().")
     if not hasattr(X, "columns") and len(shape := _as_array(X, "X").shape) != 2:
@@ -74,8 +92,10 @@ def gather(X: Any, y: Any = None, sensitive: Any = None, private: Any = None, id
             f"X must be a table of rows and columns, but its shape is {shape}. Reshape your data with "
             "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
         )
-    sample = Sample(*align(X=X, y=y, sensitive_features=sensitive, private_features=private, ids=ids))
-    for name, frame in (("y", sample.y), ("ids", sample.ids)):
+    sample = Sample(
+        *align(X=X, y=y, sensitive_features=sensitive, private_features=private, ids=ids, sample_weight=weights)
+    )
+    for name, frame in (("y", sample.y), ("ids", sample.ids), ("sample_weight", sample.weights)):
         if frame is not None and frame.shape[1] != 1:
             raise InputError(f"{name} must be one column, but has {frame.shape[1]}.")
     return sample

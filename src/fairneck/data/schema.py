@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,12 +10,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fairneck.data import cells
+from fairneck.data.routing import linear_hash, steps
+from fairneck.data.sample import Sample
 from fairneck.errors import InputError
 
 MAX_COLUMNS = 20_000
 MAX_CATEGORIES = 100
 # Standardised values are cut off here, far past anything seen in fit, so that float32 cannot overflow.
-_FARTHEST = 1e6
+FARTHEST = 1e6
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Column:
     """`kind` is "number", "date", "category" or "ignored"; `note` is a date's format or why it is ignored.
 
     `reach` is the largest standardised size seen in fit, and `rare_share` the share of pooled categories.
+    `spellings` gives the code of each category as it was written, for exported models.
     """
 
     name: str
@@ -34,6 +37,7 @@ class Column:
     categories: list[str] = field(default_factory=list)
     reach: float = 0.0
     rare_share: float = 0.0
+    spellings: dict[str, int] = field(default_factory=dict)
 
     @property
     def is_notable(self) -> bool:
@@ -46,19 +50,31 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """Standardised numbers (NaN where missing) and category codes, both (rows, columns)."""
+    """Standardised numbers (NaN where missing) and category codes, both (rows, columns).
+
+    Rows that are images have their `identity`, since embeddings differ in the last bits between machines.
+    """
 
     numbers: NDArray[np.float32]
     codes: NDArray[np.int32]
+    identity: NDArray[np.uint32] | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def take(self, rows: NDArray[Any] | slice) -> "Table":
-        return Table(self.numbers[rows], self.codes[rows])
+        return Table(self.numbers[rows], self.codes[rows], None if self.identity is None else self.identity[rows])
+
+    def routes(self) -> NDArray[np.int64]:
+        """The hash that picks each row's fold."""
+        if self.identity is not None:
+            return self.identity[:, -1].astype(np.int64)
+        return linear_hash(np.hstack([steps(self.numbers), self.codes]))
 
     def words(self) -> NDArray[np.uint32]:
         """Each row's values as bits that are equal whenever the values are."""
+        if self.identity is not None:
+            return self.identity
         # Adding zero turns -0.0 into 0.0, and NaN has many bit patterns.
         numbers = np.where(np.isnan(self.numbers), np.float32(np.inf), self.numbers + np.float32(0))
         return np.hstack([numbers.view(np.uint32), self.codes.view(np.uint32)])
@@ -110,6 +126,14 @@ class Schema:
         """Codes per category column. The last one stands for every rare or unseen value."""
         return [len(column.categories) + 1 for column in self.categories]
 
+    @classmethod
+    def unscaled(cls, width: int) -> Self:
+        """For embeddings that are still being learned, and so have no statistics yet."""
+        return cls([Column(str(at), "number") for at in range(width)], has_names=False)
+
+    def table(self, sample: Sample) -> Table:
+        return replace(self.read(sample.X), identity=None if sample.images is None else sample.images.identity)
+
     def read(self, X: pd.DataFrame) -> Table:
         position = self._locate(X)
         numbers = self._read_numbers(X.iloc[:, [position[column.name] for column in self.numbers]])
@@ -119,25 +143,22 @@ class Schema:
             codes[:, at] = cells.label_codes(X.iloc[:, position[column.name]], column.categories, other, other)
         return Table(numbers, codes)
 
-    def drift(self, table: Table) -> dict[str, str]:
+    def drift(self, table: Table) -> dict[str, dict[str, int]]:
         """The columns with values unlike those in fit, and how many."""
         far = (np.abs(table.numbers) > np.array([2 * each.reach for each in self.numbers], dtype=np.float32)).sum(
             axis=0
         )
         gaps = np.isnan(table.numbers).sum(axis=0)
         found = {
-            each.name: f"{count:,} missing"
-            for each, count in zip(self.numbers, gaps, strict=True)
-            if count and not each.has_gaps
-        }
-        found |= {
-            each.name: f"{count:,} far out of range" for each, count in zip(self.numbers, far, strict=True) if count
+            column.name: {"far out of range": int(far[at]), "missing": 0 if column.has_gaps else int(gaps[at])}
+            for at, column in enumerate(self.numbers)
+            if far[at] or (gaps[at] and not column.has_gaps)
         }
         for column, codes in zip(self.categories, table.codes.T, strict=True):
             count, usual = int((codes == len(column.categories)).sum()), column.rare_share * len(table)
-            if count > (usual and 2 * usual + 10):
-                found[column.name] = f"{count:,} unseen"
-        return found
+            if count > (usual and 2 * usual + 4 * usual**0.5):
+                found[column.name] = {"unseen": count}
+        return {name: {kind: count for kind, count in counts.items() if count} for name, counts in found.items()}
 
     def _read_numbers(self, X: pd.DataFrame) -> NDArray[np.float32]:
         columns = self.numbers
@@ -148,7 +169,7 @@ class Schema:
             values[:, at] = columns[at].values(X.iloc[:, at])
         values -= [column.mean for column in columns]
         values /= [column.scale for column in columns]
-        return np.ascontiguousarray(values.clip(-_FARTHEST, _FARTHEST, out=values), dtype=np.float32)
+        return np.ascontiguousarray(values.clip(-FARTHEST, FARTHEST, out=values), dtype=np.float32)
 
     def _locate(self, X: pd.DataFrame) -> dict[str, int]:
         if self.has_names and any(isinstance(name, str) for name in X.columns):
@@ -208,7 +229,7 @@ def _is_serial_number(values: NDArray[np.float64]) -> bool:
 
 def _understand_categories(column: pd.Series, may_identify: bool) -> Column:
     name = str(column.name)
-    rows, keys, _ = cells.distinct_labels(column)
+    rows, keys, written = cells.distinct_labels(column)
     counts = pd.Series(np.bincount(rows, minlength=len(keys))).groupby(keys).sum()
     counts = counts[counts > 0].sort_values(ascending=False, kind="stable")
     if len(counts) < 2:
@@ -217,4 +238,7 @@ def _understand_categories(column: pd.Series, may_identify: bool) -> Column:
     kept = counts[counts >= np.clip(len(column) // 200, 1, 5)].index[:MAX_CATEGORIES]
     if len(kept) == 0 or (may_identify and len(counts) > max(20, 0.8 * len(column))):
         return Column(name, "ignored", "is an identifier")
-    return Column(name, "category", categories=sorted(kept), rare_share=float(1 - counts[kept].sum() / len(column)))
+    code_of = {key: code for code, key in enumerate(sorted(kept))}
+    spellings = {str(cell): code_of[key] for key, cell in zip(keys, written, strict=True) if key in code_of and key}
+    rare_share = float(1 - counts[kept].sum() / len(column))
+    return Column(name, "category", categories=list(code_of), rare_share=rare_share, spellings=spellings)

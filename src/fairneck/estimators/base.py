@@ -2,49 +2,45 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral, Real
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from fairneck.certificates.certificate import Certificate
-from fairneck.certificates.evidence import ChannelEvidence, DecisionEvidence, Evidence
 from fairneck.certificates.issuing import issue
-from fairneck.data.overlap import Sketch
+from fairneck.data.images import Pixels, image_sources, looks_like_images
 from fairneck.data.roles import Roles, take_contrasts
-from fairneck.data.sample import Rows, Sample, gather
+from fairneck.data.sample import Sample, gather
 from fairneck.data.schema import Table
 from fairneck.data.splits import People
 from fairneck.errors import FairneckWarning, InputError
 from fairneck.estimators import model_file
-from fairneck.estimators.model_file import Fitted
-from fairneck.networks.layers import ACTIVATIONS
-from fairneck.networks.model import Encoder, Probe, Rule
+from fairneck.estimators.checks import check_count, objective_for, options_of
+from fairneck.estimators.fitting import Fitter, Outcome, evidence_of
+from fairneck.extras import require
+from fairneck.networks.backbone import pretrained
 from fairneck.objectives.budget import Budget, check_confidence
-from fairneck.objectives.settings import VAE, VIB, Method
-from fairneck.training.encoder_ladder import encoder_ladder
-from fairneck.training.planning import Plan
-from fairneck.training.problem import MOST_CERTIFYING, Cohort, Problem
-from fairneck.training.published import Member, fit_methods, fit_probe
-from fairneck.training.rule_ladder import rule_ladder
-from fairneck.training.search import Candidate, choose, search_history
+from fairneck.objectives.settings import Method
+from fairneck.training.embedding import embedded
 from fairneck.training.stacks import Options
 
-Model = Encoder | Probe | Rule
-_LEAST_PEOPLE = 10
 _MOST_BIN_ROWS = 2000
+# A stray value in a large table is no drift, and a warning about each would teach users to ignore them.
+_NOTABLE_DRIFT = 0.005
 
 
 class FairEstimator(BaseEstimator):  # type: ignore[misc]
     """Sizes and schedules left at None are chosen from the data. docs/api.md describes each setting."""
 
     decides: ClassVar[bool]
+    __metadata_request__fit: ClassVar = {"sensitive_features": True, "private_features": True, "ids": True}
 
     def __init__(
         self,
@@ -56,11 +52,15 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         activation: str | None = None,
         batch_size: int | None = None,
         max_epochs: int | None = None,
-        patience: int | None = 5,
+        patience: int | None = 10,
         learning_rate: float | None = None,
         validation_fraction: float | None = None,
         certify_fraction: float | None = None,
         column_types: Mapping[Any, str] | None = None,
+        backbone: str | os.PathLike[str] | None = None,
+        image_size: int | None = None,
+        fine_tune: bool = False,
+        work_dir: str | os.PathLike[str] | None = None,
         device: str = "auto",
         progress: bool = True,
         random_state: int | np.random.RandomState | None = None,
@@ -77,27 +77,39 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         self.validation_fraction = validation_fraction
         self.certify_fraction = certify_fraction
         self.column_types = column_types
+        self.backbone = backbone
+        self.image_size = image_size
+        self.fine_tune = fine_tune
+        self.work_dir = work_dir
         self.device = device
         self.progress = progress
         self.random_state = random_state
 
     def fit(
-        self, X: Any, y: Any = None, *, sensitive_features: Any = None, private_features: Any = None, ids: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sensitive_features: Any = None,
+        private_features: Any = None,
+        ids: Any = None,
+        sample_weight: Any = None,
     ) -> Self:
-        """Rows with one id stay on one side of every split. Rows may lack y or an attribute.
+        """X is a table, an array of embeddings, or images as paths or a uint8 array.
+
+        Rows with one id stay on one side of every split. Rows may lack y or an attribute. Weights say what
+        is worth keeping; limits and bounds count each person once.
 
         Raises:
             BudgetError: A limit was not met, or these rows are too few to show it.
         """
         # A refusal must not leave an earlier model standing behind the new settings.
         self.__dict__.pop("fitted_", None)
-        sample = gather(X, y, sensitive_features, private_features, ids)
-        objective, options = self._objective_for(sample), self._options()
+        fitter = self._fitter(X, y, sensitive_features, private_features, ids, sample_weight)
+        objective = objective_for(self.objective, fitter.sample, self.decides)
         if isinstance(objective, Budget):
-            self._fit_budget(objective, sample, options)
-        else:
-            fit_as_stack([self], sample, options, [options.seed])
-        return self
+            return self._adopt(fitter.budget(objective))
+        return self._adopt(fitter.methods([objective], [fitter.options.seed])[0])
 
     def certify(
         self,
@@ -114,37 +126,35 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
 
         If these rows helped to pick this model among several, give their number as `n_candidates`.
         """
-        check_is_fitted(self)
         check_confidence(confidence)
-        _check_count("n_candidates", n_candidates)
-        fitted, sample = self.fitted_, gather(X, y, sensitive_features, private_features, ids)
-        if sample.sensitive is None and sample.private is None:
-            raise InputError("certify needs an attribute. Pass sensitive_features= or private_features=.")
-        if fitted.id_column is not None and sample.ids is None:
-            raise InputError(
-                "The model was fitted with ids, and a bound needs one row per person. Pass ids= (--id); "
-                "if each row is another person, any unique values will do."
-            )
-        table = self._read_unseen(sample)
-        rows = People.shuffled(sample, np.random.default_rng(fitted.seed)).random_row
-        bin_rows = rows[: int(np.clip(len(rows) // 10, 1, _MOST_BIN_ROWS))]
-        roles = Roles.fit(sample, bin_rows, self.decides).recalling(fitted.roles, sample)
-        # Rows that placed new bins cannot also certify them.
-        if any(each.is_continuous and each not in fitted.roles.variables for each in roles.variables):
-            rows = rows[len(bin_rows) :]
-        evidence = _evidence(fitted.model, table, fitted.roles, sample, rows, fitted.seed)
-        return issue(evidence, take_contrasts(roles.contrasts(sample), rows), len(rows), confidence, n_candidates)
+        check_count("n_candidates", n_candidates)
+        return self._certify(self._gather(X, y, sensitive_features, private_features, ids), confidence, n_candidates)
+
+    def drift(self, X: Any) -> dict[str, dict[str, int]]:
+        """Counts, by column, of values unlike those in fit. Drift voids a certificate."""
+        table = self._read(self._gather(X))
+        return self.fitted_.schema.drift(table) if table.identity is None else {}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file that holds no code. `fairneck.load` reads it."""
+        """Write one file that holds no code and needs no download. `fairneck.load` reads it."""
         check_is_fitted(self)
-        parameters = self.get_params(deep=False) | {"device": "auto"}
+        parameters = self.get_params(deep=False) | {"device": "auto", "work_dir": None}
         if not isinstance(self.random_state, Integral):
             parameters["random_state"] = None
         if self.column_types is not None:
             parameters["column_types"] = {str(name): kind for name, kind in self.column_types.items()}
+        if self.backbone is not None:
+            parameters["backbone"] = os.fspath(self.backbone)
         name = "FairClassifier" if self.decides else "FairEncoder"
         model_file.write(Path(path), model_file.Contents(name, parameters, self.fitted_))
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write an ONNX model with the preprocessing in it. docs/deploying.md describes its inputs."""
+        check_is_fitted(self)
+        require("onnx", "Export")
+        from fairneck.export.models import write
+
+        write(self.fitted_, Path(path))
 
     @property
     def certificate_(self) -> Certificate | None:
@@ -164,41 +174,90 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
     @property
     def columns_(self) -> dict[str, str]:
         """How each column of X was understood."""
+        if (backbone := self.fitted_.backbone) is not None:
+            return {
+                self.fitted_.image_column
+                or "X": f"images, read by {backbone.architecture.name} at {backbone.architecture.size} pixels"
+            }
         return {
             each.name: f"{each.kind}: {each.note}" if each.note else each.kind for each in self.fitted_.schema.columns
         }
 
     @property
     def history_(self) -> dict[str, NDArray[np.float64]]:
-        """A published objective's training and validation loss per epoch."""
+        """The loss per epoch, and a budget's candidates."""
         return self.fitted_.history
 
     @property
     def n_features_in_(self) -> int:
-        return len(self.fitted_.schema.columns)
+        return len(self.columns_)
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
         if not self.fitted_.schema.has_names:
             raise AttributeError("feature_names_in_ needs an X with column names.")
-        return np.array([column.name for column in self.fitted_.schema.columns], dtype=object)
+        return np.array(list(self.columns_), dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "fitted_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
-    def drift(self, X: Any) -> dict[str, str]:
-        """The columns of X with values unlike those in fit, and how many. Drift voids a certificate."""
-        check_is_fitted(self)
-        return self.fitted_.schema.drift(self.fitted_.schema.read(gather(X).X))
+    def _fitter(self, X: Any, *rest: Any) -> Fitter:
+        options, backbone = options_of(self.get_params(deep=False)), None
+        if self.backbone is None and not self.fine_tune and not looks_like_images(X):
+            sample = gather(X, *rest)
+        else:
+            sample = gather(image_sources(X).to_frame(), *rest)
+            # The objective is checked before the slow work of loading a backbone and decoding.
+            objective_for(self.objective, sample, self.decides)
+            name = None if self.backbone is None else os.fspath(self.backbone)
+            backbone = pretrained(name, self.image_size, sample.X.iloc[0, 0])
+            sample = _decoded(sample, backbone.architecture.size, options)
+        return Fitter(
+            sample,
+            options,
+            self.decides,
+            backbone,
+            self.fine_tune,
+            self.validation_fraction,
+            self.certify_fraction,
+            self.column_types or {},
+        )
 
-    def _for_evaluation(self, sample: Sample, seed: int) -> NDArray[Any]:
-        """What a report measures: decisions, or a draw of Z."""
-        raise NotImplementedError
+    def _adopt(self, outcome: Outcome) -> Self:
+        self.fitted_, self.certifying_rows_ = outcome.fitted, outcome.certifying_rows
+        return self
+
+    def _gather(self, X: Any, *rest: Any) -> Sample:
+        """New rows, with their images decoded if the model reads images."""
+        check_is_fitted(self)
+        if (backbone := self.fitted_.backbone) is None:
+            return gather(X, *rest)
+        return _decoded(gather(image_sources(X).to_frame(), *rest), backbone.architecture.size, self._options)
+
+    @property
+    def _options(self) -> Options:
+        return options_of(self.get_params(deep=False), self.fitted_.seed)
+
+    def _embedded(self, sample: Sample) -> Sample:
+        return sample if sample.images is None else embedded(sample, self.fitted_.backbone, self._options)
+
+    def _read(self, sample: Sample) -> Table:
+        return self.fitted_.schema.table(self._embedded(sample))
+
+    def _read_new(self, sample: Sample) -> Table:
+        table = self._read(sample)
+        drift = self.fitted_.schema.drift(table) if table.identity is None else {}
+        if any(sum(counts.values()) > _NOTABLE_DRIFT * len(table) for counts in drift.values()):
+            warnings.warn(describe_drift(drift, len(table)), FairneckWarning, stacklevel=4)
+        return table
 
     def _read_unseen(self, sample: Sample) -> Table:
-        table = self.fitted_.schema.read(sample.X)
+        table = self._read(sample)
         if shared := self.fitted_.sketch.shared_rows(table):
             raise InputError(
                 f"About {shared:,} of these {len(table):,} rows are ones that the model was fitted on, so figures "
@@ -206,168 +265,37 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
             )
         return table
 
-    def _read_new(self, sample: Sample) -> Table:
-        table = self.fitted_.schema.read(sample.X)
-        if drift := self.fitted_.schema.drift(table):
-            found = "; ".join(f"{name!r} has {count}" for name, count in list(drift.items())[:20])
-            message = (
-                f"Of {len(table):,} rows, some have values unlike those in fit: {found}. A certificate holds only for "
-                "rows like its own."
+    def _certify(self, sample: Sample, confidence: float = 0.95, n_candidates: int = 1) -> Certificate:
+        fitted = self.fitted_
+        if sample.sensitive is None and sample.private is None:
+            raise InputError("certify needs an attribute. Pass sensitive_features= or private_features=.")
+        if fitted.id_column is not None and sample.ids is None:
+            raise InputError(
+                "The model was fitted with ids, and a bound needs one row per person. Pass ids= (--id); "
+                "if each row is another person, any unique values will do."
             )
-            warnings.warn(message, FairneckWarning, stacklevel=3)
-        return table
+        table = self._read_unseen(sample)
+        rows = People.shuffled(sample, np.random.default_rng(fitted.seed + 1)).random_row
+        bin_rows = rows[: int(np.clip(len(rows) // 10, 1, _MOST_BIN_ROWS))]
+        roles = Roles.fit(sample, bin_rows, self.decides).recalling(fitted.roles, sample)
+        # Rows that placed new bins cannot also certify them.
+        if any(each.is_continuous and each not in fitted.roles.variables for each in roles.variables):
+            rows = rows[len(bin_rows) :]
+        evidence = evidence_of(fitted.model, table, fitted.roles, sample, rows, fitted.seed)
+        return issue(evidence, take_contrasts(roles.contrasts(sample), rows), len(rows), confidence, n_candidates)
 
-    def _objective_for(self, sample: Sample) -> Budget | Method:
-        objective = self.objective
-        if self.decides and sample.y is None:
-            raise InputError("FairClassifier requires y to be passed, but the target y is None.")
-        if objective is None and sample.sensitive is None and sample.private is None:
-            objective = VAE() if sample.y is None else VIB()
-        elif objective is None:
-            objective = Budget.lowest(sample.sensitive is not None, sample.private is not None)
-        if not isinstance(objective, Budget | Method):
-            raise InputError(f"The objective must be a Budget or a method such as RFIB(), not {objective!r}.")
-        objective.check()
-        if self.decides and isinstance(objective, Method) and objective.terms().reads_sensitive:
-            raise InputError(f"{objective!r} reads S, and a FairClassifier decides without it. Use CFB or FairEncoder.")
-        return objective
-
-    def _options(self) -> Options:
-        for name in ("latent_dim", "batch_size", "max_epochs", "patience"):
-            if getattr(self, name) is not None:
-                _check_count(name, getattr(self, name))
-        for name, widths in (("hidden", self.hidden or ()), ("head_hidden", self.head_hidden)):
-            if not isinstance(widths, Sequence):
-                raise InputError(f"{name} must list the layers' widths, such as (100,), not {widths!r}.")
-            for width in widths:
-                _check_count(f"Each width in {name}", width)
-        for name, most in (("learning_rate", 1), ("validation_fraction", 0.5), ("certify_fraction", MOST_CERTIFYING)):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, Real) and 0 < float(value) <= most):
-                raise InputError(f"{name} must be above 0 and at most {most}, not {value!r}.")
-        if self.activation not in (None, *ACTIVATIONS):
-            raise InputError(f"activation must be one of {list(ACTIVATIONS)}, not {self.activation!r}.")
-        return Options(
-            *(self.latent_dim, self.hidden, self.head_hidden, self.activation),
-            *(self.batch_size, self.max_epochs, self.patience, self.learning_rate),
-            device=_device(self.device),
-            seed=int(check_random_state(self.random_state).randint(2**31)),
-            progress=self.progress,
-        )
-
-    def _cohort(self, sample: Sample, seed: int) -> Cohort:
-        if len(sample) < _LEAST_PEOPLE or len((cohort := Cohort.of(sample, seed, self.decides)).people) < _LEAST_PEOPLE:
-            raise InputError(f"fit needs the rows of at least {_LEAST_PEOPLE} people, but got {len(sample)} sample(s).")
-        if cohort.roles.target and len(cohort.roles.target.combinations) < 2:
-            raise InputError(f"The target has one class ({cohort.roles.target.group_names[0]}). Give at least two.")
-        return cohort
-
-    def _problem(self, cohort: Cohort, validates: bool, certifying: float) -> Problem:
-        validating = self.validation_fraction or (0.1 if len(cohort.people) >= 5000 else 0.2)
-        problem = Problem.of(
-            cohort, validating * validates, self.certify_fraction or certifying, self.column_types or {}
-        )
-        ignored = [f"{each.name!r} {each.note}" for each in problem.schema.columns if each.is_notable]
-        if ignored:
-            warnings.warn(f"Not used as features: {'; '.join(ignored[:20])}.", FairneckWarning, stacklevel=4)
-        return problem
-
-    def _fit_budget(self, budget: Budget, sample: Sample, options: Options) -> None:
-        plan = Plan.of(budget, self._cohort(sample, options.seed), self.decides)
-        problem = self._problem(plan.cohort, validates=not self.decides, certifying=plan.certifying_share())
-        ladder: Sequence[Candidate[Any]] = (rule_ladder if self.decides else encoder_ladder)(plan, problem, options)
-        choice = choose(ladder, _evidence_on(problem, options.seed), plan, problem)
-        rows = problem.row_counts(fitted=problem.seen if sample.y is not None else problem.fitting)
-        model, sketch = choice.candidate.model, _sketch(problem)
-        self._adopt(
-            problem,
-            model,
-            choice.certificate,
-            sketch,
-            options.seed,
-            rows,
-            choice.collapsed,
-            search_history(ladder, choice.candidate),
-        )
-
-    def _adopt_member(self, member: Member, problem: Problem, sketch: Sketch, seed: int, n_members: int) -> None:
-        if member.diverged:
-            message = (
-                f"Training {self.objective!r} diverged, and the weights from before were kept. Lower its weights or "
-                "learning_rate."
-            )
-            warnings.warn(message, FairneckWarning, stacklevel=3)
-        model = fit_probe(member.encoder, problem, seed) if self.decides else member.encoder
-        certificate, rows = None, problem.certifying.one_each
-        if len(rows) and problem.cohort.contrasts:
-            contrasts = take_contrasts(problem.cohort.contrasts, rows)
-            certificate = issue(
-                _evidence_on(problem, seed)(model, rows), contrasts, len(rows), Budget.confidence, n_members
-            )
-        counts = problem.row_counts(fitted=problem.fitting)
-        self._adopt(problem, model, certificate, sketch, seed, counts, member.collapsed, member.history)
-
-    def _adopt(self, problem: Problem, model: Model, *rest: Any) -> None:
-        ids, fingerprint = problem.cohort.sample.ids, model_file.fingerprint(problem.schema, model)
-        id_column = None if ids is None else ids.columns[0] if isinstance(ids.columns[0], str) else ""
-        self.fitted_ = Fitted(problem.schema, problem.cohort.roles, model, fingerprint, id_column, *rest)
-        self.certifying_rows_ = problem.certifying.rows
-        if self.collapsed_:
-            message = (
-                "The model has collapsed: it says nothing useful, and is fair only as noise is. Check the target and "
-                "X, or weigh them more."
-            )
-            warnings.warn(message, FairneckWarning, stacklevel=4)
+    def _for_evaluation(self, sample: Sample, rng: np.random.Generator) -> NDArray[Any]:
+        """What a report measures: decisions, or a draw of Z."""
+        raise NotImplementedError
 
 
-def fit_as_stack(
-    estimators: Sequence[FairEstimator], sample: Sample, options: Options, seeds: Sequence[int], n_members: int = 1
-) -> None:
-    """Fit estimators that differ only in their published objective and their first weights."""
-    first = estimators[0]
-    methods: list[Any] = [each._objective_for(sample) for each in estimators]
-    problem = first._problem(first._cohort(sample, options.seed), validates=first.patience is not None, certifying=0)
-    sketch = _sketch(problem)
-    for estimator, member in zip(estimators, fit_methods(methods, problem, options, seeds), strict=True):
-        estimator._adopt_member(member, problem, sketch, options.seed, n_members)
+def describe_drift(drift: dict[str, dict[str, int]], n_rows: int) -> str:
+    found = [f"{name!r} has {count:,} {kind}" for name, counts in drift.items() for kind, count in counts.items()]
+    return (
+        f"Of {n_rows:,} rows, some have values unlike those in fit: {'; '.join(found[:20])}. A certificate holds only "
+        "for rows like its own."
+    )
 
 
-def sensitive_input(encoder: Encoder, roles: Roles, sample: Sample) -> NDArray[np.float32] | None:
-    if not encoder.reads_sensitive or roles.sensitive is None:
-        return None
-    if sample.sensitive is None:
-        raise InputError(f"This encoder reads S ({roles.sensitive.name or 'unnamed'}). Pass sensitive_features=.")
-    return roles.sensitive.features(sample.sensitive)
-
-
-def _evidence(model: Model, table: Table, roles: Roles, sample: Sample, rows: Rows, seed: int) -> Evidence:
-    if not isinstance(model, Encoder):
-        return DecisionEvidence(model.probabilities(table.take(rows)))
-    sensitive = sensitive_input(model, roles, sample)
-    return ChannelEvidence(model.channel(table.take(rows), None if sensitive is None else sensitive[rows]), seed)
-
-
-def _evidence_on(problem: Problem, seed: int) -> Callable[[Model, Rows], Evidence]:
-    return lambda model, rows: _evidence(model, problem.table, problem.cohort.roles, problem.cohort.sample, rows, seed)
-
-
-def _sketch(problem: Problem) -> Sketch:
-    return Sketch.of(problem.table.take(problem.seen.rows))
-
-
-def _check_count(name: str, value: object) -> None:
-    if not (isinstance(value, Integral) and int(value) > 0):
-        raise InputError(f"{name} must be a whole number above 0, not {value!r}.")
-
-
-def _device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    available = [
-        "cpu",
-        *(["cuda"] * torch.cuda.is_available()),
-        *(f"cuda:{at}" for at in range(torch.cuda.device_count())),
-    ]
-    if str(name) not in available:
-        raise InputError(f"The device {name!r} is not available. Use 'auto' or one of {available}.")
-    return torch.device(name)
+def _decoded(sample: Sample, size: int, options: Options) -> Sample:
+    return replace(sample, images=Pixels.decode(sample.X.iloc[:, 0], size, options.work_dir, options.progress))

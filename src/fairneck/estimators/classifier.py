@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 
-from fairneck.data.sample import Sample, gather
+from fairneck.data.sample import Sample
 from fairneck.estimators.base import FairEstimator
 from fairneck.networks.model import Encoder, Probe, Rule
 
@@ -27,11 +26,11 @@ class FairClassifier(ClassifierMixin, FairEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Probabilities shifted to meet the budget, so no longer calibrated. `predict` takes the largest."""
-        check_is_fitted(self)
-        return self._decider.probabilities(self._read_new(gather(X)))
+        table = self._read_new(self._gather(X))
+        return self._decider.probabilities(table)
 
-    def _for_evaluation(self, sample: Sample, seed: int) -> NDArray[Any]:
-        return np.asarray(self.classes_[self._decider.probabilities(self.fitted_.schema.read(sample.X)).argmax(axis=1)])
+    def _for_evaluation(self, sample: Sample, rng: np.random.Generator) -> NDArray[Any]:
+        return np.asarray(self.classes_[self._decider.probabilities(self._read(sample)).argmax(axis=1)])
 
     @property
     def _decider(self) -> Probe | Rule:

@@ -4,15 +4,18 @@ import dataclasses
 import math
 import types
 import typing
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from fairneck.networks.backbone import Architecture, Backbone
 from fairneck.networks.stack import Shape, Stack
 
 Arrays = dict[str, NDArray[Any]]
+Network = typing.TypeVar("Network", bound=torch.nn.Module)
 
 
 def encode(value: Any, arrays: Arrays) -> Any:
@@ -20,11 +23,14 @@ def encode(value: Any, arrays: Arrays) -> Any:
     if isinstance(value, Stack):
         weights = {name: values.numpy() for name, values in value.state_dict().items()}
         return encode(Weights(value.shape, value.ceilings, value.blurs, weights), arrays)
+    if isinstance(value, Backbone):
+        state = {name: values.numpy() for name, values in value.state_dict().items()}
+        return encode(BackboneWeights(value.architecture, state), arrays)
     if dataclasses.is_dataclass(value):
         fields = {field.name: encode(getattr(value, field.name), arrays) for field in dataclasses.fields(value)}
         return {"type": type(value).__name__, **fields}
     if isinstance(value, np.ndarray):
-        arrays[name := str(len(arrays))] = np.ascontiguousarray(value)
+        arrays[name := str(len(arrays))] = np.asarray(value, order="C")
         return name
     if isinstance(value, dict):
         return {key: encode(each, arrays) for key, each in value.items()}
@@ -42,7 +48,13 @@ def decode(data: Any, hint: Any, arrays: Arrays) -> Any:
         named = [each for each in arguments if isinstance(data, dict) and each.__name__ == data.get("type")]
         return decode(data, (named or arguments)[0], arrays)
     if hint is Stack:
-        return _stack(decode(data, Weights, arrays))
+        record = decode(data, Weights, arrays)
+        stack = _filled(lambda: Stack(record.shape, [0], record.ceilings), record.weights)
+        stack.blurs = record.blurs
+        return stack
+    if hint is Backbone:
+        record = decode(data, BackboneWeights, arrays)
+        return _filled(lambda: Backbone(record.architecture), record.weights)
     if dataclasses.is_dataclass(hint) and isinstance(hint, type):
         hints = typing.get_type_hints(hint)
         return hint(
@@ -69,8 +81,19 @@ class Weights:
     weights: Arrays
 
 
-def _stack(record: Weights) -> Stack:
-    stack = Stack(record.shape, [0] * len(record.ceilings), record.ceilings)
-    stack.load_state_dict({name: torch.tensor(values) for name, values in record.weights.items()})
-    stack.blurs = record.blurs
-    return stack
+@dataclasses.dataclass(frozen=True)
+class BackboneWeights:
+    architecture: Architecture
+    weights: Arrays
+
+
+def _filled(build: Callable[[], Network], weights: Arrays) -> Network:
+    # Sizes are checked on a network with no storage, so that a file cannot ask for more memory than it fills.
+    with torch.device("meta"):
+        wanted = {name: tuple(values.shape) for name, values in build().state_dict().items()}
+    for name in wanted.keys() | weights.keys():
+        if wanted.get(name) != (found := weights[name].shape if name in weights else None):
+            raise ValueError(f"{name} has the shape {found}, but the network needs {wanted.get(name)}")
+    network = build()
+    network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
+    return network

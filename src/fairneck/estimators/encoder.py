@@ -1,6 +1,6 @@
 """FairEncoder."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -8,10 +8,15 @@ from numpy.typing import NDArray
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fairneck.data.sample import Sample, gather, id_text
+from fairneck.data.attributes import Attribute
+from fairneck.data.sample import Sample, align, id_text
 from fairneck.data.schema import Table
-from fairneck.estimators.base import FairEstimator, sensitive_input
+from fairneck.errors import InputError
+from fairneck.estimators.base import FairEstimator
+from fairneck.estimators.checks import check_count
+from fairneck.estimators.fitting import sensitive_input
 from fairneck.estimators.noise import check_key, fresh_noise, keyed_noise
+from fairneck.networks.image_decoder import ImageDecoder
 from fairneck.networks.model import Encoder
 
 _CHUNK_ROWS = 65_536
@@ -25,6 +30,7 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
     """
 
     decides = False
+    __metadata_request__transform: ClassVar = {"sensitive_features": True}
 
     def transform(
         self, X: Any, *, sensitive_features: Any = None, ids: Any = None, key: bytes | None = None
@@ -34,11 +40,97 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         With `ids` and a secret `key`, a person's row gets the same Z each time, and asking twice gives nothing
         to average. Only objectives that read S (VFIB, VFAE) need `sensitive_features`.
         """
-        check_is_fitted(self)
         check_key(key, has_ids=ids is not None)
+        sample = self._gather(X, None, sensitive_features, None, ids)
+        return self._release(sample, self._read_new(sample), key)
+
+    def fit_transform(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sensitive_features: Any = None,
+        private_features: Any = None,
+        ids: Any = None,
+        sample_weight: Any = None,
+    ) -> NDArray[np.float32]:
+        self.fit(
+            X,
+            y,
+            sensitive_features=sensitive_features,
+            private_features=private_features,
+            ids=ids,
+            sample_weight=sample_weight,
+        )
+        sample = self._gather(X, None, sensitive_features)
+        return self._release(sample, self._read(sample), None)
+
+    def reconstruct(self, X: Any, *, private_features: Any = None, sensitive_features: Any = None) -> NDArray[np.uint8]:
+        """Images decoded from one draw of Z each, as (images, size, size, 3).
+
+        The attribute that the decoder is given may be one value for all, to see what Z leaves to it.
+        """
+        return self.decode(
+            self.transform(X, sensitive_features=sensitive_features if self.reads_sensitive_ else None),
+            private_features=private_features,
+            sensitive_features=sensitive_features,
+        )
+
+    def generate(
+        self,
+        n_images: int,
+        *,
+        private_features: Any = None,
+        sensitive_features: Any = None,
+        random_state: int | None = None,
+    ) -> NDArray[np.uint8]:
+        """New images, decoded from draws of the prior."""
+        check_is_fitted(self)
+        check_count("n_images", n_images, 100_000)
+        z = np.random.default_rng(random_state).standard_normal((n_images, self._encoder.stack.shape.latent))
+        return self.decode(
+            z * self._encoder.scale, private_features=private_features, sensitive_features=sensitive_features
+        )
+
+    def decode(self, Z: Any, *, private_features: Any = None, sensitive_features: Any = None) -> NDArray[np.uint8]:
+        """The decoder's image for each row of Z."""
+        check_is_fitted(self)
+        decoder, attribute = self._encoder.stack.decoder, self.decoder_attribute_
+        if not isinstance(decoder, ImageDecoder):
+            raise InputError("This model has no image decoder. Fit images with RFPIB, CPF, VFAE or VAE.")
+        z, given = torch.tensor(np.asarray(Z) / self._encoder.scale, dtype=torch.float32), None
+        if attribute is not None:
+            values = (
+                private_features
+                if attribute is self.fitted_.roles.private or sensitive_features is None
+                else sensitive_features
+            )
+            if values is None:
+                raise InputError(f"The decoder is given {attribute.name or 'an attribute'}. Pass private_features=.")
+            (frame,) = align(private_features=[values] * len(z) if np.ndim(values) == 0 else values)
+            if len(frame) != len(z):
+                raise InputError(
+                    f"There are {len(z):,} images but {len(frame):,} attribute values. Give one each, or one for all."
+                )
+            given = torch.from_numpy(attribute.features(frame))
+        with torch.no_grad():
+            parts = [
+                decoder.logits(z[rows].T[None], None if given is None else given[rows])[0]
+                for rows in torch.arange(len(z)).split(256)
+            ]
+        return (255 * torch.cat(parts).sigmoid()).round().byte().numpy()
+
+    @property
+    def decoder_attribute_(self) -> Attribute | None:
+        """The attribute that the decoder is given beside Z, if any."""
+        outputs, roles = self._encoder.stack.shape.decoder, self.fitted_.roles
+        if outputs is None or not outputs.n_given:
+            return None
+        return roles.sensitive if self._encoder.decodes_given_sensitive else roles.private or roles.sensitive
+
+    def _release(self, sample: Sample, table: Table, key: bytes | None) -> NDArray[np.float32]:
         fitted, encoder = self.fitted_, self._encoder
-        sample = gather(X, sensitive=sensitive_features, ids=ids)
-        table, sensitive = self._read_new(sample), sensitive_input(encoder, fitted.roles, sample)
+        sensitive = sensitive_input(encoder, fitted.roles, sample)
         people = None if sample.ids is None else id_text(sample.ids)
         z = np.empty((len(table), encoder.stack.shape.latent), dtype=np.float32)
         for start in range(0, len(table), _CHUNK_ROWS):
@@ -47,23 +139,17 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
             if key is None or people is None:
                 noise = fresh_noise(len(part), z.shape[1])
             else:
-                values = part if read is None else Table(np.hstack([part.numbers, read]), part.codes)
-                noise = keyed_noise(key, fitted.fingerprint, people[rows], values.words(), z.shape[1])
+                words = (
+                    part.words() if read is None else np.hstack([part.words(), Table(read, part.codes[:, :0]).words()])
+                )
+                noise = keyed_noise(key, fitted.fingerprint, people[rows], words, z.shape[1])
             z[rows] = encoder.channel(part, read).sample(noise)[0].T.numpy()
         return z
 
-    def _for_evaluation(self, sample: Sample, seed: int) -> NDArray[Any]:
+    def _for_evaluation(self, sample: Sample, rng: np.random.Generator) -> NDArray[Any]:
         """Z with seeded noise, so that a report can be repeated. It is for measuring, and is never handed out."""
-        table, fitted = self.fitted_.schema.read(sample.X), self.fitted_
-        channel = self._encoder.channel(table, sensitive_input(self._encoder, fitted.roles, sample))
-        noise = torch.from_numpy(np.random.default_rng(seed).standard_normal(channel.mean.shape))
-        return channel.sample(noise)[0].T.numpy()
-
-    def fit_transform(
-        self, X: Any, y: Any = None, *, sensitive_features: Any = None, private_features: Any = None, ids: Any = None
-    ) -> NDArray[np.float32]:
-        self.fit(X, y, sensitive_features=sensitive_features, private_features=private_features, ids=ids)
-        return self.transform(X, sensitive_features=sensitive_features)
+        channel = self._encoder.channel(self._read(sample), sensitive_input(self._encoder, self.fitted_.roles, sample))
+        return channel.sample(torch.from_numpy(rng.standard_normal(channel.mean.shape)))[0].T.numpy()
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         check_is_fitted(self)

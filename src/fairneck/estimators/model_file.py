@@ -17,6 +17,7 @@ from fairneck.data.schema import Schema
 from fairneck.errors import InputError
 from fairneck.estimators.codec import Arrays, decode, encode
 from fairneck.maths.margins import Floats
+from fairneck.networks.backbone import Backbone
 from fairneck.networks.model import Encoder, Probe, Rule
 from fairneck.objectives import settings
 from fairneck.objectives.budget import Budget
@@ -35,8 +36,10 @@ class Fitted:
     schema: Schema
     roles: Roles
     model: Encoder | Probe | Rule
+    backbone: Backbone | None
     fingerprint: str
     id_column: str | None
+    image_column: str
     certificate: Certificate | None
     sketch: Sketch
     seed: int
@@ -82,8 +85,7 @@ def read(path: Path) -> Contents:
         if _digest(header["model"], arrays) != header["sha256"]:
             raise ValueError("its checksum does not match")
         contents: Contents = decode(json.loads(header["model"]), Contents, arrays)
-        if objective := contents.parameters["objective"]:
-            contents.parameters["objective"] = _OBJECTIVES[objective.pop("type")](**objective)
+        contents.parameters["objective"] = _objective(contents.parameters["objective"])
     except InputError:
         raise
     except (
@@ -99,6 +101,12 @@ def read(path: Path) -> Contents:
             f"{path} is damaged or is not a fairneck model: {str(error)[:300]}. Copy it anew, or fit again."
         ) from error
     return contents
+
+
+def _objective(data: Any) -> Any:
+    if not isinstance(data, dict):
+        return data
+    return _OBJECTIVES[data.pop("type")](**{name: _objective(value) for name, value in data.items()})
 
 
 def _digest(text: str, arrays: Arrays) -> str:

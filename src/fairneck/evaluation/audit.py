@@ -122,6 +122,7 @@ class Bench:
             performances.append(judge.train("Boosted trees on Z", "boosted trees", inputs))
         performances = [replace(each, is_audited=True) for each in performances]
         if judge and raw is not None:
+            performances.append(judge.train("Linear model on X, no limit", "linear", raw))
             performances.append(judge.train("Boosted trees on X, no limit", "boosted trees", raw))
         if judge:
             performances.append(judge.train("Same answer for all", "linear", inputs[:, :0]))

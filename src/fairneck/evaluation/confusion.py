@@ -46,15 +46,19 @@ class Confusion:
         if has_fractions(y_true) or has_fractions(y_pred):
             raise InputError("This metric needs classes, not scores. Apply a threshold, or use discrimination.")
         columns = [each.astype("Float64") if pd.api.types.is_bool_dtype(each) else each for each in (y_true, y_pred)]
-        both = pd.concat(columns, ignore_index=True)
-        classes = Variable.fit(both, continuous=False)
+        seen, given = (Variable.fit(each, continuous=False) for each in columns)
+        if len(seen.keys) > 1 and not set(seen.keys) & set(given.keys):
+            raise InputError(
+                f"y_true has {seen.labels[:8]} and y_pred {given.labels[:8]}: they share no label. Use one set of "
+                "labels."
+            )
+        extra = [at for at, key in enumerate(given.keys) if key not in seen.keys]
+        classes = Variable(
+            "", seen.keys + [given.keys[at] for at in extra], seen.labels + [given.labels[at] for at in extra]
+        )
         if len(classes.keys) > MAX_GROUPS:
             raise InputError(f"There are {len(classes.keys):,} classes, and the limit is {MAX_GROUPS}.")
-        true, predicted = classes.codes(both).reshape(2, -1)
-        if y_true.nunique() > 1 and not np.isin(predicted, true[true != UNKNOWN]).any():
-            raise InputError(
-                f"y_true and y_pred share no label (together: {classes.labels[:8]}). Use one set of labels."
-            )
+        true, predicted = map(classes.codes, columns)
         return cls.of_codes(true, predicted, groups, classes.labels)
 
     @classmethod

@@ -15,7 +15,7 @@ from sklearn.neural_network import MLPClassifier
 
 from fairneck.data.features import Features
 from fairneck.data.sample import Rows
-from fairneck.data.schema import Schema
+from fairneck.data.schema import FARTHEST, Schema
 
 Matrix = NDArray[np.float32]
 Floats = NDArray[np.float64]
@@ -31,7 +31,7 @@ def dense(frame: pd.DataFrame, rows: Rows, withheld: dict[int, str] | None = Non
 def dense_with_schema(frame: pd.DataFrame, rows: Rows, withheld: dict[int, str] | None) -> tuple[Matrix, Schema]:
     schema = Schema.fit(frame.take(rows), withheld or {}, {}, for_learning=False)
     gaps = [at for at, column in enumerate(schema.numbers) if column.has_gaps]
-    return Features([], gaps, schema.class_counts, clip=np.inf)(schema.read(frame)), schema
+    return Features([], gaps, schema.class_counts, clip=FARTHEST)(schema.read(frame)), schema
 
 
 def fit_classifier(
@@ -76,6 +76,8 @@ def _fit_trees(kind: Any, inputs: Matrix, labels: NDArray[Any], seed: int) -> An
     trees.set_params(
         colsample_bytree=1 if n_columns < 20 else min(0.5, 100 / n_columns), max_bin=255 if n_columns < 200 else 63
     )
+    # On small inputs more threads gain little, and stall badly on a busy machine.
+    trees.set_params(n_jobs=1 if inputs.size < 5_000_000 else None)
     cut = len(labels) * 9 // 10
     held = cut + np.flatnonzero(np.isin(labels[cut:], labels[:cut]) | (kind is LGBMRegressor))
     if len(held) < 20 or len(np.unique(labels[:cut])) < 2:

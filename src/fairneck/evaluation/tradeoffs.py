@@ -14,11 +14,15 @@ from fairneck.evaluation.usefulness import Performance, survival
 _QUICK_ATTACKERS = ("linear", "boosted trees")
 
 
-def measure(bench: Bench, performance: Performance | None, released: Matrix | None) -> dict[str, Any]:
+def measure(
+    bench: Bench, performance: Performance | None, released: Matrix | None, with_trees: bool = True
+) -> dict[str, Any]:
     """The metrics of a model's decisions, and the attack on what it releases."""
     row = {name: each.value for name, each in performance.metrics.items()} if performance else {}
     if released is not None and bench.groups:
-        attacks = attack(released, list(bench.groups.values())[-1], bench.sides, bench.seed, _QUICK_ATTACKERS)
+        attacks = attack(
+            released, list(bench.groups.values())[-1], bench.sides, bench.seed, _QUICK_ATTACKERS[: 1 + with_trees]
+        )
         linear = next(each for each in attacks if each.attacker == "linear")
         row |= {"attacker_auc": attacks[0].auc.value, "linear_attacker_accuracy": linear.balanced_accuracy.value}
     if released is not None and performance is None:

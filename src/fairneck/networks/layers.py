@@ -45,7 +45,7 @@ class StackedMLP(nn.Module):
         super().__init__()
         self.activation = activation
         self.n_layers = len(widths) - 1
-        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        generators = [torch.Generator("cpu").manual_seed(seed) for seed in seeds]
         for layer, (inputs, outputs) in enumerate(pairwise(widths)):
             uniform = torch.stack([torch.rand(outputs, inputs + 1, generator=each) for each in generators])
             values = (2 * uniform - 1) / inputs**0.5

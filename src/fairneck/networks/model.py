@@ -1,5 +1,6 @@
 """Everything that a fitted estimator needs to answer: from a table to a channel or to decisions."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ from fairneck.networks.stack import Stack
 
 TARGET = "target"
 _CHUNK_ROWS = 16_384
-_SOFTNESS = 0.005
+SOFTNESS = 0.005
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Encoder:
     stack: Stack
     reads_sensitive: bool = False
     scale: float = 1.0
+    decodes_given_sensitive: bool = False
 
     def channel(self, table: Table, sensitive: NDArray[np.float32] | None = None) -> Channel:
         """In float64, so that a row's result does not depend on the rows beside it."""
@@ -76,15 +78,21 @@ class Rule:
     def from_scores(self, scores: dict[str, Floats]) -> Floats:
         adjusted = scores[TARGET][:, 0] - cell_probabilities(scores, self.fields) @ self.prices
         # A soft floor at zero keeps the order of the rows, which clipping would lose.
-        positive = np.logaddexp(0, np.maximum(adjusted / _SOFTNESS, -600))
+        positive = np.logaddexp(0, np.maximum(adjusted / SOFTNESS, -600))
         return np.asarray(positive / positive.sum(axis=1, keepdims=True))
+
+
+def score_for(field: str, names: Collection[str]) -> str:
+    """A field with no score of its own is about S, whose one score is under ODDS or PARITY."""
+    return field if field in names else ODDS if ODDS in names else PARITY
 
 
 def cell_probabilities(scores: dict[str, Floats], fields: list[str]) -> Floats:
     """P(cell | x) as (rows, cells), in the order of each field's `Contrast.cells`."""
-    target, parts = scores[TARGET][:, 0], []
+    target = scores[TARGET][:, 0]
+    parts = [target[:, :0]]
     for field in fields:
-        groups = scores[field if field in scores else ODDS if ODDS in scores else PARITY]
+        groups = scores[score_for(field, scores)]
         joint = groups * target[:, :, None] if groups.shape[1] > 1 else groups
         parts.append(
             joint.reshape(len(target), joint.shape[1] * joint.shape[2]) if field == ODDS else joint.sum(axis=1)

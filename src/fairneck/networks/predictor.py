@@ -16,11 +16,12 @@ _LARGEST_LOGIT = 30.0
 
 @dataclass(frozen=True)
 class Outputs:
-    """The columns to predict, and the width of what is given beside Z."""
+    """The columns or the image to predict, and the width of what is given beside Z."""
 
     n_numbers: int
     class_counts: list[int]
     n_given: int = 0
+    image_size: int = 0
 
 
 class Predictor(nn.Module):
@@ -37,19 +38,21 @@ class Predictor(nn.Module):
         self.layers = StackedMLP([latent + outputs.n_given, *hidden, width], seeds)
         if outputs.n_numbers:
             self.log_variance = nn.Parameter(torch.zeros(len(seeds), outputs.n_numbers, 1))
-        self.register_buffer("column_of_class", torch.repeat_interleave(counts), persistent=False)
+        self.register_buffer(
+            "column_of_class", torch.repeat_interleave(counts, output_size=sum(outputs.class_counts)), persistent=False
+        )
         self.register_buffer("first_class", (counts.cumsum(0) - counts)[:, None], persistent=False)
 
-    def forward(self, z: Tensor, numbers: Tensor, codes: Tensor, given: Tensor | None = None) -> Tensor:
+    def forward(
+        self, z: Tensor, numbers: Tensor, codes: Tensor, given: Tensor | None = None, weights: Tensor | None = None
+    ) -> Tensor:
         """The negative log-likelihood, summed over columns and averaged over the rows that have them.
 
         `z` is (models, latent, rows); the rest are (rows, columns), with NaN or -1 where missing.
         """
-        usable = torch.ones(z.shape[-1], dtype=torch.bool, device=z.device)
-        if given is not None:
-            usable = ~given.sum(1).isnan()
-            z = torch.cat([z, given.T.nan_to_num().expand(len(z), -1, -1)], dim=1)
-        predicted, n_numbers = self.layers(z), self.outputs.n_numbers
+        usable = z.new_ones(z.shape[-1]) if weights is None else weights
+        usable = usable if given is None else usable * ~given.sum(1).isnan()
+        predicted, n_numbers = self.layers(with_given(z, given)), self.outputs.n_numbers
         if n_numbers and self.outputs.class_counts:
             means, logits = predicted.split([n_numbers, predicted.shape[1] - n_numbers], dim=1)
             return self._gaussian(means, numbers.T, usable) + self._categorical(logits, codes.T, usable)
@@ -58,7 +61,7 @@ class Predictor(nn.Module):
         return self._categorical(predicted, codes.T, usable)
 
     def _gaussian(self, means: Tensor, numbers: Tensor, usable: Tensor) -> Tensor:
-        weights = _averaging(usable & ~numbers.isnan())
+        weights = averaging(usable * ~numbers.isnan())
         variance = self.log_variance[..., 0].exp() + _LEAST_VARIANCE
         squares = ((means - numbers.nan_to_num()).square() * weights).sum(-1)
         return (squares / variance + (2 * math.pi * variance).log() * weights.sum(-1)).sum(1) / 2
@@ -71,8 +74,13 @@ class Predictor(nn.Module):
             logits = logits.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
             totals = logits.new_zeros(chosen.shape).index_add(1, self.column_of_class, logits.exp())
             losses = totals.log() - logits.gather(1, chosen)
-        return (losses * _averaging(usable & (codes >= 0))).sum((1, 2))
+        return (losses * averaging(usable * (codes >= 0))).sum((1, 2))
 
 
-def _averaging(known: Tensor) -> Tensor:
-    return known / known.sum(-1, keepdim=True).clamp(min=1)
+def with_given(z: Tensor, given: Tensor | None) -> Tensor:
+    return z if given is None else torch.cat([z, given.T.nan_to_num().expand(len(z), -1, -1)], dim=1)
+
+
+def averaging(weights: Tensor) -> Tensor:
+    """Weights that sum to one over the rows, or are all zero."""
+    return weights / weights.sum(-1, keepdim=True).clamp(min=1e-9)

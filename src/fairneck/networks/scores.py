@@ -7,14 +7,13 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from fairneck.data.features import CLIP
-from fairneck.data.overlap import row_hashes
 from fairneck.data.schema import Table
 from fairneck.networks.trees import Trees
 
 FOLDS = 5
 Floats = NDArray[np.float64]
 # Trees see a missing number as one below all others.
-_MISSING = -1e7
+MISSING_NUMBER = -1e7
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Scorer:
     scores: list[Score]
 
     def __call__(self, table: Table, folds: NDArray[np.intp] | None = None) -> dict[str, Floats]:
-        folds = fold_of(row_hashes(table)) if folds is None else folds
+        folds = fold_of(table) if folds is None else folds
         return {score.name: score(table, folds) for score in self.scores}
 
     def features(self, scores: dict[str, Floats]) -> NDArray[np.float32]:
@@ -78,16 +77,16 @@ class Scorer:
         return np.hstack(parts).astype(np.float32)
 
 
-def fold_of(hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
-    return (hashes % np.uint64(FOLDS)).astype(np.intp)
+def fold_of(table: Table) -> NDArray[np.intp]:
+    return (table.routes() % FOLDS).astype(np.intp)
 
 
 def booster_inputs(table: Table, given: NDArray[np.int64], n_given_classes: int) -> NDArray[np.float32]:
     """The given class as indicators, then the numbers, then the category codes."""
-    numbers = np.where(np.isnan(table.numbers), np.float32(_MISSING), table.numbers)
+    numbers = np.where(np.isnan(table.numbers), np.float32(MISSING_NUMBER), table.numbers)
     return np.hstack([given[:, None] == np.arange(n_given_classes), numbers, table.codes], dtype=np.float32)
 
 
 def linear_inputs(values: NDArray[np.float32], n_numbers: int) -> NDArray[np.float32]:
     numbers = values[:, :n_numbers]
-    return np.where(numbers == _MISSING, np.float32(0), numbers.clip(-CLIP, CLIP))
+    return np.where(numbers == MISSING_NUMBER, np.float32(0), numbers.clip(-CLIP, CLIP))

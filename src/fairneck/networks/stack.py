@@ -9,11 +9,14 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from fairneck.maths.channel import Channel
+from fairneck.networks.backbone import Backbone
+from fairneck.networks.image_decoder import ImageDecoder
 from fairneck.networks.layers import StackedMLP
 from fairneck.networks.predictor import Outputs, Predictor
 
-_LEAST_LOG_VARIANCE = -12.0
+LEAST_LOG_VARIANCE = -12.0
 _CHUNK_ROWS = 4096
+_ADVERSARY_WIDTH = 64
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,11 @@ class Shape:
     fair_head: Outputs | None = None
     decoder: Outputs | None = None
     n_prior_inputs: int = 0
+    adversary: Outputs | None = None
 
 
 class Stack(nn.Module):
-    """Every parameter has the models on its first axis. Z is in units of the prior's scale."""
+    """Every parameter but the trunk's has the models on its first axis. Z is in units of the prior's scale."""
 
     def __init__(self, shape: Shape, seeds: Sequence[int], ceilings: Sequence[float]) -> None:
         """`ceilings` cap each member's log-variance, so that eq. 5.21 holds by construction."""
@@ -51,7 +55,14 @@ class Stack(nn.Module):
         self.encoder = StackedMLP([shape.n_inputs, *shape.hidden, 2 * shape.latent], seeds_of(0), shape.activation)
         self.head = predictor(shape.head, shape.head_hidden, 1)
         self.fair_head = predictor(shape.fair_head, shape.head_hidden, 2)
-        self.decoder = predictor(shape.decoder, shape.hidden[::-1], 3)
+        self.decoder: Predictor | ImageDecoder | None
+        if shape.decoder and shape.decoder.image_size:
+            self.decoder = ImageDecoder(shape.latent, shape.decoder, seeds_of(3))
+        else:
+            self.decoder = predictor(shape.decoder, shape.hidden[::-1], 3)
+        self.adversary = predictor(shape.adversary, [_ADVERSARY_WIDTH], 5)
+        # Only while a backbone is fine-tuned, in a stack of one.
+        self.trunk: Backbone | None = None
         self.prior = StackedMLP([shape.n_prior_inputs, shape.latent], seeds_of(4)) if shape.n_prior_inputs else None
 
     def __len__(self) -> int:
@@ -64,7 +75,7 @@ class Stack(nn.Module):
         if min(self.ceilings) < 30:
             ceiling = inputs.new_tensor(self.ceilings)[:, None, None]
             log_variance = (log_variance - softplus(log_variance - ceiling)).minimum(ceiling)
-        log_variance = log_variance.clamp(_LEAST_LOG_VARIANCE, highest)
+        log_variance = log_variance.clamp(LEAST_LOG_VARIANCE, highest)
         if any(self.blurs):
             # Shrinking the blurred Z towards the prior's mean keeps it readable by the heads.
             blur = inputs.new_tensor(self.blurs)[:, None, None]
@@ -77,9 +88,19 @@ class Stack(nn.Module):
         parts = [self(chunk) for chunk in inputs.split(_CHUNK_ROWS)]
         return Channel(*(torch.cat(each, -1) for each in zip(*((p.mean, p.log_variance) for p in parts), strict=True)))
 
+    def member_parameters(self) -> list[Tensor]:
+        return [values for name, values in self.named_parameters() if not name.startswith("trunk.")]
+
+    @torch.no_grad()
+    def copy_from(self, other: "Stack", members: list[int], into: list[int]) -> None:
+        for kept, current in zip(self.member_parameters(), other.member_parameters(), strict=True):
+            kept[into] = current[members]
+        if members and self.trunk is not None and other.trunk is not None:
+            self.trunk.load_state_dict(other.trunk.state_dict())
+
     def select(self, members: Sequence[int]) -> "Stack":
         """A new stack with copies of these members."""
-        chosen = {id(values): nn.Parameter(values.detach()[list(members)]) for values in self.parameters()}
+        chosen = {id(values): nn.Parameter(values.detach()[list(members)]) for values in self.member_parameters()}
         stack = copy.deepcopy(self, chosen)
         stack.ceilings = [self.ceilings[member] for member in members]
         stack.blurs = [self.blurs[member] for member in members]

@@ -8,12 +8,14 @@ from torch import Tensor
 from fairneck.data.roles import ATTACK, ODDS, PARITY
 from fairneck.maths.leak import leaks, squared_mmd
 from fairneck.maths.renyi import orders, renyi_terms
+from fairneck.networks.image_decoder import ImageDecoder
+from fairneck.networks.predictor import Predictor, averaging
 from fairneck.networks.stack import Stack
 from fairneck.objectives.settings import Objective
 
 LEAK_WEIGHTS = {PARITY: "parity", ODDS: "odds", ATTACK: "privacy"}
 
-# Tensors with rows on the first axis. `training.tensors` lists the names.
+# Tensors with rows on the first axis. `training.stacks` lists the names.
 Batch = dict[str, Tensor]
 
 
@@ -32,6 +34,7 @@ class Loss:
         alpha = torch.tensor([float(each.alpha) for each in objectives], dtype=torch.float64)[:, None, None]
         self.alpha, self.complement = (each.to(device) for each in orders(alpha, torch.float32))
         self.beta1, self.beta2, self.beta3, self.mmd = map(column, ("beta1", "beta2", "beta3", "mmd"))
+        self.adversary = column("adversary")
         self.has_mmd = any(each.mmd for each in objectives)
         weights = [column(LEAK_WEIGHTS[field]) for field in contrasts]
         self.leak_weights = torch.stack(weights, dim=1) if weights else torch.zeros(len(objectives), 0)
@@ -44,24 +47,30 @@ class Loss:
 
     def __call__(self, stack: Stack, batch: Batch, noise: Tensor, leak_share: float = 1.0) -> tuple[Tensor, Tensor]:
         """Each member's loss, and the part of it that measures usefulness. `noise` is (latent, rows)."""
-        channel = stack(batch["inputs"])
+        inputs, weights = batch["inputs"], batch.get("weights")
+        channel = stack(inputs if stack.trunk is None else torch.cat([stack.trunk(batch["pixels"]), inputs], dim=1))
         z = channel.sample(noise)
-        if stack.prior is None:
-            divergence = renyi_terms(channel.mean, channel.log_variance, self.alpha, self.complement)
-            compression = divergence.sum((1, 2)) / z.shape[-1]
-        else:
-            centred = channel.mean - stack.prior(batch["y_features"].nan_to_num())
-            divergence = renyi_terms(centred, channel.log_variance, self.alpha, self.complement)
-            labelled = ~batch["y_features"][:, 0].isnan()
-            compression = (divergence * labelled).sum((1, 2)) / labelled.sum().clamp(min=1)
+        mean, counted = channel.mean, weights
+        if stack.prior is not None:
+            mean = mean - stack.prior(batch["y_features"].nan_to_num())
+            counted = ~batch["y_features"][:, 0].isnan() * (1.0 if weights is None else weights)
+        divergence = renyi_terms(mean, channel.log_variance, self.alpha, self.complement)
+        compression = (
+            divergence.sum((1, 2)) / len(inputs) if counted is None else divergence.sum(1) @ averaging(counted)
+        )
         errors = torch.zeros_like(self.beta1)
-        if stack.head is not None:
-            errors = errors + self.beta1 * stack.head(z, batch["y_numbers"], batch["y_codes"])
-        if stack.fair_head is not None:
-            errors = errors + self.beta2 * stack.fair_head(z, batch["y_numbers"], batch["y_codes"], batch["sensitive"])
+        for head, beta, given in (
+            (stack.head, self.beta1, None),
+            (stack.fair_head, self.beta2, batch.get("sensitive")),
+        ):
+            if head is not None:
+                errors = errors + beta * head(z, batch["y_numbers"], batch["y_codes"], given, weights)
         if stack.decoder is not None:
-            errors = errors + self.beta3 * stack.decoder(z, batch["x_numbers"], batch["x_codes"], batch.get("given"))
+            x = [batch["pixels"]] if isinstance(stack.decoder, ImageDecoder) else [batch["x_numbers"], batch["x_codes"]]
+            errors = errors + self.beta3 * stack.decoder(z, *x, batch.get("given"), weights)
         total = errors + (compression.square() if self.objectives[0].squared else compression)
+        if stack.adversary is not None:
+            total = total + self._adversary_term(stack.adversary, z, batch, leak_share)
         if self.has_leak:
             points = z[..., : _n_points(z.shape[1])]
             terms = leaks(channel, points, batch["cells"], list(self.contrasts.values()))
@@ -70,6 +79,14 @@ class Loss:
             groups = batch["cells"][:, list(self.contrasts).index(PARITY)]
             total = total + self.mmd * squared_mmd(z, groups, self.contrasts[PARITY][1])
         return total, errors
+
+    def _adversary_term(self, adversary: Predictor, z: Tensor, batch: Batch, share: float) -> Tensor:
+        """Zero in value. Its gradient trains the adversary and, reversed, trains the encoder against it."""
+        # Standardised, so that the encoder cannot win by inflating Z.
+        z = (z - z.mean(-1, keepdim=True)) / (z.var(-1, correction=0, keepdim=True) + 1e-6).sqrt()
+        reversed_z = z.detach() - share * self.adversary[:, None, None] * (z - z.detach())
+        errors: Tensor = adversary(reversed_z, batch["inputs"][:, :0], batch["s_codes"], batch.get("y_features"))
+        return errors - errors.detach()
 
 
 def _n_points(latent: int) -> int:

@@ -1,7 +1,7 @@
 """The one objective, and each published method as a setting of it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Literal
 
@@ -17,8 +17,12 @@ class Method(BaseEstimator):  # type: ignore[misc]
         raise NotImplementedError
 
     def check(self) -> None:
-        for name, value in self.get_params().items():
-            if name in ("decoder_given", "reads_sensitive", "squared", "class_prior"):
+        for name, value in self.get_params(deep=False).items():
+            if name == "base" and value is not None:
+                if not isinstance(value, Method):
+                    raise InputError(f"base must be a method such as RFIB(), not {value!r}.")
+                value.check()
+            if name in ("base", "decoder_given", "reads_sensitive", "squared", "class_prior", "augment"):
                 continue
             positive = name in ("gamma", "beta")
             if not isinstance(value, Real) or not 0 <= float(value) < math.inf or (positive and value == 0):
@@ -31,10 +35,11 @@ class Objective(Method):
     """The loss per row, in nats (Gronowski's eq. 5.17 and 6.10, and the leak terms):
 
         D_alpha(K(.|x) || N(0, gamma² I)) + beta1 NLL(y | z) + beta2 NLL(y | z, s) + beta3 NLL(x | z, p)
-        + parity Leak(Z; S) + odds Leak(Z; S | Y) + privacy Leak(Z; P) + mmd MMD²(Z; S)
+        + parity Leak(Z; S) + odds Leak(Z; S | Y) + privacy Leak(Z; P)
+        + mmd MMD²(Z; S) - adversary NLL(s | z, y)
 
     `squared` squares the first term (eq. 4.9), and `class_prior` lets the prior's mean depend on y (eq. 4.10).
-    Where no private attribute is given, the sensitive one takes its place.
+    `augment` adds decoded rows for the rare cells of Y and S. Where no private attribute is given, the sensitive one takes its place.
     """
 
     alpha: float = 1.0
@@ -46,10 +51,12 @@ class Objective(Method):
     odds: float = 0.0
     privacy: float = 0.0
     mmd: float = 0.0
+    adversary: float = 0.0
     decoder_given: Literal["private", "sensitive", "nothing"] = "private"
     reads_sensitive: bool = False
     squared: bool = False
     class_prior: bool = False
+    augment: bool = False
 
     def terms(self) -> "Objective":
         if self.decoder_given not in ("private", "sensitive", "nothing"):
@@ -164,4 +171,53 @@ class BetaVAE(VAE):
     beta: float = 4.0
 
 
-METHODS: tuple[type[Method], ...] = (RFIB, RFPIB, VFIB, VIB, CFB, CPF, VFAE, VAE, BetaVAE, NonlinearIB, CEB, Objective)
+@dataclass(repr=False)
+class Plain(Method):
+    """The thesis's baseline: a classifier with no compression and no fairness term."""
+
+    def terms(self) -> Objective:
+        return Objective(alpha=0, beta1=1)
+
+
+@dataclass(repr=False)
+class AD(Method):
+    """Adversarial debiasing, alone or added to `base`. `beta` weighs the adversary against what Z keeps."""
+
+    beta: float = 0.5
+    base: Method | None = None
+
+    def terms(self) -> Objective:
+        base = (self.base or Plain()).terms()
+        return replace(base, adversary=self.beta * ((base.beta1 + base.beta2) or base.beta3))
+
+
+@dataclass(repr=False)
+class IA(Method):
+    """Augmentation of rare or missing subgroups, alone or before `base`.
+
+    The original edits a GAN's latent code. This one moves real rows to another group with a conditional decoder.
+    """
+
+    base: Method | None = None
+
+    def terms(self) -> Objective:
+        return replace((self.base or Plain()).terms(), augment=True)
+
+
+METHODS: tuple[type[Method], ...] = (
+    RFIB,
+    RFPIB,
+    VFIB,
+    VIB,
+    CFB,
+    CPF,
+    VFAE,
+    VAE,
+    BetaVAE,
+    NonlinearIB,
+    CEB,
+    Plain,
+    AD,
+    IA,
+    Objective,
+)

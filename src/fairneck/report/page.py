@@ -60,6 +60,10 @@ def _figures(report: "Report", show_rows: bool) -> dict[str, Axes]:
             f"map {name}": figures.embedding(points, labels, show_rows)
             for name, labels in report.glimpse.labels.items()
         }
+    if report.gallery:
+        drawn["generated"] = figures.image_grid(report.gallery.generated)
+        if show_rows:
+            drawn["reconstructed"] = figures.image_grid(report.gallery.reconstructed)
     return drawn
 
 

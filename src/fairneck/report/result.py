@@ -38,6 +38,14 @@ class Glimpse:
     labels: dict[str, NDArray[np.object_]]
 
 
+@dataclass(frozen=True)
+class Gallery:
+    """Images by the attribute value that the decoder was given. Reconstructions show real people."""
+
+    generated: dict[str, NDArray[np.uint8]]
+    reconstructed: dict[str, NDArray[np.uint8]]
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """What was measured (`findings`, `table`) is kept apart from what was proven (`certificate`)."""
@@ -51,6 +59,7 @@ class Report:
     columns: dict[str, str] = field(default_factory=dict)
     history: dict[str, NDArray[np.float64]] = field(default_factory=dict)
     glimpse: Glimpse | None = None
+    gallery: Gallery | None = None
 
     @property
     def leakages(self) -> dict[str, Leakage]:
@@ -76,11 +85,15 @@ class Report:
 
     def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
         """Everything but single rows. What is not known is null."""
-        parts = {each.name: getattr(self, each.name) for each in dataclasses.fields(self) if each.name != "glimpse"}
+        parts = {
+            each.name: getattr(self, each.name)
+            for each in dataclasses.fields(self)
+            if each.name not in ("glimpse", "gallery")
+        }
         return _written(json.dumps(plain(parts), indent=1, allow_nan=False), path)
 
     def to_html(self, path: str | os.PathLike[str] | None = None, *, show_rows: bool = False) -> str:
-        """One page that needs no network. It shows no single row unless `show_rows` asks for that."""
+        """One page that needs no network. It shows no person's row or picture unless `show_rows` is set."""
         from fairneck.report.page import render  # Loads matplotlib, which only the page needs.
 
         return _written(render(self, show_rows), path)
@@ -99,8 +112,12 @@ def provenance(sample: Sample, seed: int, rows: dict[str, int], settings: dict[s
     return {
         "written": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         "data_sha256": sample.digest(),
-        "rows": {"in all": len(sample)} | {name: count for name, count in rows.items() if count},
-        "settings": {name: repr(value) for name, value in settings.items() if value not in (None, ())},
+        "rows": {"given": len(sample)} | {name: count for name, count in rows.items() if count},
+        "settings": {
+            name: repr(value)
+            for name, value in settings.items()
+            if value not in (None, (), False) and name not in ("progress", "work_dir")
+        },
         "evaluation_seed": seed,
         "versions": {name: version(name) for name in libraries},
     }

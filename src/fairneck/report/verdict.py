@@ -72,9 +72,11 @@ def _measured(findings: Findings) -> list[str]:
         unit = "{:.1%}" if name == "accuracy" else "{:.3f}"
         score, blind = own.metrics[name].value, others[-1].metrics[name].value
         text = f"{own.model}: {'accuracy' if name == 'accuracy' else 'R²'} {unit.format(score)}"
-        for free in (each.metrics[name].value for each in others[:-1] if not each.is_audited):
+        if baselines := [each.metrics[name].value for each in others[:-1] if not each.is_audited]:
+            free = max(baselines)
             change = f"{abs(free - score) * 100:.1f} points" if name == "accuracy" else f"{abs(free - score):.3f}"
-            text += f", which is {change} {'below' if score <= free else 'above'} boosted trees with no limit ({unit.format(free)})"
+            side = "below" if score <= free else "above"
+            text += f", which is {change} {side} the best model on X with no limit ({unit.format(free)})"
         sentences.append(f"{text}. The same answer for all gets {unit.format(blind)}.")
         gaps = [
             f"{TITLES[each]} {own.metrics[f'{each}_gap']}" for each in (PARITY, ODDS) if f"{each}_gap" in own.metrics

@@ -1,28 +1,28 @@
 """Fit the cross-fitted scores that a budget works from."""
 
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from typing import Any
 
 import lightgbm
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.linear_model import LogisticRegression
 
-from fairneck.data.overlap import row_hashes
 from fairneck.data.roles import ATTACK, ODDS, PARITY
 from fairneck.data.schema import Table
 from fairneck.networks.model import TARGET
 from fairneck.networks.scores import FOLDS, Booster, Floats, Score, Scorer, booster_inputs, fold_of, linear_inputs
 from fairneck.networks.trees import MAX_LEAVES, Trees
 from fairneck.progress import counted
+from fairneck.training.linear import fit_linear, log_odds
+from fairneck.training.missing_cells import fit_with_imagined_cells, incomplete_groups
 from fairneck.training.problem import Problem
 
 # A row whose values this many people share is taught to every fold, or no fold would know those values.
 _COMMON_ROW = 10
 _LINEAR_FROM_COLUMNS = 20
 _MOST_ROUNDS = 600
-_CALIBRATION_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ class Folds:
     @classmethod
     def of(cls, table: Table, anchor: NDArray[np.intp]) -> "Folds":
         """`anchor` gives each row one row of the same person, so that a person is in one fold."""
-        hashes = row_hashes(table)
+        hashes = table.routes()
         values, counts = np.unique(hashes[np.unique(anchor)], return_counts=True)
-        return cls(fold_of(hashes)[anchor], np.isin(hashes, values[counts >= _COMMON_ROW]))
+        return cls(fold_of(table)[anchor], np.isin(hashes, values[counts >= _COMMON_ROW]))
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,10 @@ class Task:
     name: str
     labels: NDArray[Any]
     n_classes: int
+    weights: Floats
     n_given_classes: int = 0
+    # For a target that some groups lack a class of: each row's group, and which groups those are.
+    gaps: tuple[NDArray[np.int64], NDArray[np.bool_]] | None = None
 
 
 def fit_scorer(problem: Problem, fields: list[str], seed: int, progress: bool) -> tuple[Scorer, dict[str, Floats]]:
@@ -56,17 +59,27 @@ def fit_scorer(problem: Problem, fields: list[str], seed: int, progress: bool) -
     target, contrasts = cohort.roles.target, cohort.contrasts
     assert target is not None
     classes, n_classes = target.groups(cohort.sample.y).codes[rows], len(target.combinations)
-    tasks = [Task(TARGET, classes, n_classes)]
+    table, weights = problem.table.take(rows), cohort.sample.row_weights[rows]
+    tasks = [Task(TARGET, classes, n_classes, weights)]
     if target.variables[0].is_continuous:
-        tasks = [Task(TARGET, target.features(cohort.sample.y)[rows, 0], 0)]
+        tasks = [Task(TARGET, target.features(cohort.sample.y)[rows, 0], 0, weights)]
+    elif ODDS in fields and (incomplete := incomplete_groups(contrasts[ODDS].take(rows))).any():
+        codes = contrasts[ODDS].groups.codes[rows]
+        if table.codes.shape[1] == 0 and table.numbers.shape[1] >= _LINEAR_FROM_COLUMNS:
+            tasks = [replace(tasks[0], gaps=(codes, incomplete))]
+        else:
+            # Categories cannot be moved between groups, so the complete groups alone teach the target.
+            tasks = [replace(tasks[0], labels=np.where((codes >= 0) & incomplete[codes], -1, classes))]
+        if fields == [ODDS] and incomplete.sum() == len(incomplete) - 1:
+            # No two groups can be compared, and a score of the group would only bring the shortcut back.
+            fields = []
     # One score of S serves all its fields: P(s | x) follows from P(s | x, y).
     names = {
         field if field == ATTACK and cohort.roles.private else ODDS if ODDS in fields else PARITY for field in fields
     }
     for name in sorted(names):
         groups = contrasts[name].groups
-        tasks.append(Task(name, groups.codes[rows], len(groups.names), n_classes if name == ODDS else 0))
-    table = problem.table.take(rows)
+        tasks.append(Task(name, groups.codes[rows], len(groups.names), weights, n_classes if name == ODDS else 0))
     folds = Folds.of(table, np.searchsorted(rows, cohort.people.random_row[cohort.people.of_row[rows]]))
     scorer = Scorer(
         [_fit_score(tasks[at], table, classes, folds, seed) for at in counted(len(tasks), "Boosting", progress)]
@@ -75,32 +88,47 @@ def fit_scorer(problem: Problem, fields: list[str], seed: int, progress: bool) -
 
 
 def _fit_score(task: Task, table: Table, given: NDArray[np.int64], folds: Folds, seed: int) -> Score:
-    known = np.flatnonzero(task.labels >= 0 if task.n_classes else ~np.isnan(task.labels))
+    known = np.flatnonzero((task.labels >= 0 if task.n_classes else ~np.isnan(task.labels)) & (task.weights > 0))
     values = booster_inputs(table.take(known), given[known], task.n_given_classes)
-    labels = task.labels[known]
+    labels, weights, own_fold = task.labels[known], task.weights[known], folds.of_row[known]
     n_numbers = task.n_given_classes + table.numbers.shape[1]
     n_linear = n_numbers if n_numbers >= _LINEAR_FROM_COLUMNS else 0
-    settings = _settings(task.n_classes, len(values), values.shape[1], seed)
-    everything = lightgbm.Dataset(
-        values, labels, categorical_feature=list(range(n_numbers, values.shape[1])), params=settings
+    taught = [np.flatnonzero((own_fold != fold) | folds.is_common[known]) for fold in range(FOLDS)]
+    no_trees = Trees.from_lightgbm(
+        {"tree_info": [], "num_tree_per_iteration": task.n_classes if task.n_classes > 2 else 1}
     )
-    boosters: list[Booster] = []
-    n_rounds = None
-    for fold in range(FOLDS):
-        is_held = folds.of_row[known] == fold
-        taught, held = np.flatnonzero(~is_held | folds.is_common[known]), np.flatnonzero(is_held)
-        weight, bias, start = _fit_linear(linear_inputs(values[taught, :n_linear], n_linear), labels[taught], task)
-        dump = {"tree_info": [], "num_tree_per_iteration": len(bias)}
-        if len(taught) >= 2 * settings["min_data_in_leaf"] and n_rounds != 0:
-            booster = lightgbm.Booster(settings, _subset(everything, taught, start))
-            if n_rounds is None and len(held):
-                start = linear_inputs(values[held], n_linear) @ weight + bias
-                n_rounds = _boost_while_it_helps(booster, _subset(everything, held, start))
-            while booster.current_iteration() < (n_rounds or 50) and not booster.update():
-                pass
-            dump = booster.dump_model(n_rounds) if n_rounds != 0 else dump
-        boosters.append(Booster(weight, bias, Trees.from_lightgbm(dump)))
-    return Score(task.name, task.n_classes == 0, task.n_given_classes, boosters)
+    if task.gaps is not None:
+        groups, incomplete = task.gaps[0][known], task.gaps[1]
+        inputs = linear_inputs(values, n_linear)
+        models = [
+            fit_with_imagined_cells(inputs[rows], labels[rows], groups[rows], incomplete, weights[rows])
+            for rows in taught
+        ]
+        return Score(task.name, False, 0, [Booster(*log_odds(model, task.n_classes), no_trees) for model in models])
+    linear = [
+        fit_linear(linear_inputs(values[rows, :n_linear], n_linear), labels[rows], weights[rows], task.n_classes)
+        for rows in taught
+    ]
+    settings = _settings(task.n_classes, len(values), values.shape[1], seed)
+    if min(map(len, taught)) < 2 * settings["min_data_in_leaf"]:
+        return Score(
+            task.name, task.n_classes == 0, task.n_given_classes, [Booster(*each[:2], no_trees) for each in linear]
+        )
+    categories = list(range(n_numbers, values.shape[1]))
+    everything = lightgbm.Dataset(
+        values, labels, weight=weights, categorical_feature=categories, params=settings
+    ).construct()
+
+    def fit_fold(fold: int) -> Booster:
+        (weight, bias, start), held = linear[fold], np.flatnonzero(own_fold == fold)
+        booster = lightgbm.Booster(settings, _subset(everything, taught[fold], start))
+        start = linear_inputs(values[held], n_linear) @ weight + bias
+        n_rounds = _boost_while_it_helps(booster, _subset(everything, held, start)) if len(held) else 0
+        return Booster(weight, bias, Trees.from_lightgbm(booster.dump_model(n_rounds)) if n_rounds else no_trees)
+
+    # A thread per fold is faster than threads within a tree, which also stall badly on a busy machine.
+    with ThreadPoolExecutor(FOLDS) as pool:
+        return Score(task.name, task.n_classes == 0, task.n_given_classes, list(pool.map(fit_fold, range(FOLDS))))
 
 
 def _settings(n_classes: int, n_rows: int, n_columns: int, seed: int) -> dict[str, Any]:
@@ -120,6 +148,7 @@ def _settings(n_classes: int, n_rows: int, n_columns: int, seed: int) -> dict[st
         "feature_pre_filter": False,
         "force_col_wise": True,
         "deterministic": True,
+        "num_threads": max(1, torch.get_num_threads() // FOLDS),
         "seed": seed,
         "verbosity": -1,
     }
@@ -137,46 +166,3 @@ def _boost_while_it_helps(booster: lightgbm.Booster, held: lightgbm.Dataset) -> 
         if len(losses) > 15 and min(losses[-15:]) > 0.999 * min(losses[:-15]):
             break
     return int(np.argmin(losses))
-
-
-def _fit_linear(inputs: NDArray[np.float32], labels: NDArray[Any], task: Task) -> tuple[Floats, Floats, Floats]:
-    """Weight, bias, and each row's score as if that row had been left out."""
-    n_classes = max(task.n_classes, 2)
-    targets = labels[:, None] == np.arange(n_classes) if task.n_classes else labels[:, None]
-    counts = targets.sum(axis=0)
-    prior = np.log(counts + 0.5) if task.n_classes else counts / max(1, len(labels))
-    bias = prior[1:] - prior[0] if len(prior) == 2 else prior
-    weight = np.zeros((inputs.shape[1], len(bias)))
-    if inputs.size == 0 or (task.n_classes and np.count_nonzero(counts) < 2):
-        return weight, bias, np.tile(bias, (len(labels), 1))
-    ridge, offset, left_out = _ridge(inputs, targets[:, -len(bias) :].astype(np.float64))
-    if not task.n_classes:
-        return ridge, offset, left_out
-    # Least squares finds the directions; a small logistic regression turns them into log-odds.
-    scale = left_out.std() + 1e-9
-    some = np.union1d(np.arange(0, len(labels), 1 + len(labels) // _CALIBRATION_ROWS), targets.argmax(axis=0))
-    link = LogisticRegression(max_iter=1000).fit(left_out[some] / scale, labels[some])
-    slopes, intercepts = np.zeros((len(bias), len(bias))), np.full(len(bias), -10.0)
-    outputs = [0] if len(bias) == 1 else link.classes_[-len(link.intercept_) :]
-    intercepts[link.classes_[0] if len(bias) > 1 else 0] = 0
-    slopes[:, outputs], intercepts[outputs] = link.coef_.T / scale, link.intercept_
-    return ridge @ slopes, offset @ slopes + intercepts, left_out @ slopes + intercepts
-
-
-def _ridge(inputs: NDArray[np.float32], targets: Floats) -> tuple[Floats, Floats, Floats]:
-    """Ridge regression with its penalty chosen by generalised cross-validation."""
-    centre, level, n_rows = inputs.mean(axis=0), targets.mean(axis=0), len(inputs)
-    centred, errors = torch.from_numpy(inputs - centre), torch.from_numpy(targets - level)
-    spectrum, basis = torch.linalg.eigh((centred.T @ centred).double())
-    spectrum, rotated = spectrum.clamp(min=0), centred @ basis.float()
-    pull = (rotated.T @ errors.float()).double()
-    penalized = spectrum + n_rows * torch.logspace(-3, 3, 19, dtype=torch.float64)[:, None]
-    explained = ((2 - spectrum / penalized) / penalized) @ pull.square().sum(1)
-    freedom = (n_rows - 1 - (spectrum / penalized).sum(1)).clamp(min=1)
-    inverse = 1 / penalized[((errors.square().sum() - explained) / freedom.square()).argmin()]
-    rotated_weight = inverse[:, None] * pull
-    fitted = rotated @ rotated_weight.float()
-    # The mean's own leverage is left in: without it, a row's score would encode its label.
-    leverage = (rotated.square_() @ inverse.float())[:, None].clamp(max=0.99)
-    weight = (basis @ rotated_weight).numpy()
-    return weight, level - centre @ weight, ((fitted - leverage * errors) / (1 - leverage)).numpy() + level

@@ -15,7 +15,7 @@ from fairneck.objectives.budget import as_distance
 from fairneck.objectives.loss import LEAK_WEIGHTS
 from fairneck.objectives.settings import Objective
 from fairneck.training.boosting import fit_scorer
-from fairneck.training.loop import evaluate, train
+from fairneck.training.loop import evaluate, take, train
 from fairneck.training.planning import Plan
 from fairneck.training.problem import Problem
 from fairneck.training.published import default_latent
@@ -129,6 +129,6 @@ def _usefulness(stack: Stack, setup: Setup, batch_size: int, seed: int) -> Float
     n_rows = len(rows["inputs"])
     # Few rows are read several times, so that the noise of Z does not decide.
     repeated = torch.arange(n_rows * (1 + 8192 // n_rows), device=rows["inputs"].device) % n_rows
-    errors = evaluate(stack, setup.loss, {name: rows[name][repeated] for name in rows}, batch_size, seed)[1]
+    errors = evaluate(stack, setup.loss, take(rows, repeated), batch_size, seed)[1]
     errors /= [objective.beta1 + objective.beta3 for objective in setup.loss.objectives]
     return np.asarray(errors[-1] - errors - 2 / n_rows)

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from safetensors.torch import load_file, save_file
 from torch import Tensor
-from torch.optim.adam import adam
 
+from fairneck.atomic import replacing
 from fairneck.networks.stack import Stack
 from fairneck.objectives.loss import Batch, Loss
 from fairneck.progress import counted
+from fairneck.training.adam import Adam
 
 # A leak term at full weight from the first step collapses the encoder.
 _FIRST_LEAK_SHARE = 0.01
@@ -22,13 +25,17 @@ _LONGEST_LEAK_RAMP = 300
 
 @dataclass(frozen=True)
 class Schedule:
-    """With `anneal`, the learning rate falls to zero over the second half of the steps."""
+    """With `anneal`, the learning rate falls to zero over the second half of the steps.
+
+    A backbone that is fine-tuned learns at `trunk_rate_share` of the rate.
+    """
 
     batch_size: int
     max_epochs: int
     learning_rate: float
     patience: int | None
     anneal: bool = False
+    trunk_rate_share: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -55,11 +62,13 @@ def train(
     progress: bool = False,
     steer: Steer | None = None,
     alike: Tensor | None = None,
+    checkpoint: Path | None = None,
 ) -> Trained:
     """Train each member as it would train alone: the batches and noise depend on `seed` only.
 
     A member leaves the stack when it runs out of patience or diverges. Its best weights are returned; with no
     patience, its last finite ones. `alike` orders the rows so that neighbours resemble each other.
+    A stack of one can keep a `checkpoint` of each epoch, and resumes from it if it exists.
     """
     n_rows, device = len(rows["inputs"]), rows["inputs"].device
     generator = torch.Generator(device).manual_seed(seed)
@@ -71,13 +80,26 @@ def train(
     active = np.arange(len(stack))
     best = stack.select(active.tolist())
     # Leak weights grow during training, and Adam must forget the smaller gradients or it overshoots.
-    optimiser = _Adam(stack, decay=0.95 if loss.contrasts else 0.999)
-    for epoch in counted(schedule.max_epochs, "Training epochs", progress):
+    optimiser = Adam(stack, 0.95 if loss.contrasts else 0.999, schedule.trunk_rate_share)
+
+    def state() -> list[Tensor]:
+        counters = map(torch.from_numpy, (history, best_loss, best_epoch))
+        return [*counters, *stack.state_dict().values(), *best.state_dict().values(), *optimiser.state()]
+
+    if checkpoint and checkpoint.exists():
+        _restore(checkpoint, state(), generator)
+    done = int((~np.isnan(history[0, 0])).sum())
+    epoch = done - 1
+    for later in counted(schedule.max_epochs - done, "Training epochs", progress and "pixels" not in rows):
+        epoch = done + later
+        stack.train()
         total = torch.zeros(len(stack), device=device)
-        for step, chosen in enumerate(_batches(n_rows, n_batches, alike, generator), start=epoch * n_batches):
+        batches = _batches(n_rows, n_batches, alike, generator)
+        for at in counted(n_batches, f"Epoch {epoch + 1}, batches", progress and "pixels" in rows):
+            step, chosen = epoch * n_batches + at, batches[at]
             if steer is not None:
                 steer(step, n_steps, stack, loss, active.tolist())
-            batch = {name: values.index_select(0, chosen) for name, values in rows.items()}
+            batch = take(rows, chosen)
             noise = torch.randn(stack.shape.latent, len(chosen), generator=generator, device=device)
             leak_share = _FIRST_LEAK_SHARE ** max(0, 1 - step / min(LEAK_RAMP * n_steps, _LONGEST_LEAK_RAMP))
             losses, _ = loss(stack, batch, noise, leak_share)
@@ -90,9 +112,7 @@ def train(
             latest = history[1, active, epoch] = evaluate(stack, loss, validation, schedule.batch_size, seed)[0]
             improved = finite & (latest < best_loss[active])
         best_loss[active[improved]], best_epoch[active[improved]] = latest[improved], epoch
-        with torch.no_grad():
-            for kept, current in zip(best.parameters(), stack.parameters(), strict=True):
-                kept[active[improved]] = current[improved]
+        best.copy_from(stack, np.flatnonzero(improved).tolist(), active[improved].tolist())
         diverged[active[~finite]] = True
         staying = np.flatnonzero(finite & (epoch - best_epoch[active] < (schedule.patience or math.inf))).tolist()
         if not staying:
@@ -100,7 +120,11 @@ def train(
         if len(staying) < len(active):
             active, stack, loss = active[staying], stack.select(staying), loss.select(staying)
             optimiser.keep(stack, staying)
-    return Trained(best, history[0, :, : epoch + 1], history[1, :, : epoch + 1], diverged)
+        if checkpoint:
+            _save(checkpoint, state(), generator)
+    if checkpoint:
+        checkpoint.unlink(missing_ok=True)
+    return Trained(best.eval(), history[0, :, : epoch + 1], history[1, :, : epoch + 1], diverged)
 
 
 def _batches(n_rows: int, n_batches: int, alike: Tensor | None, generator: torch.Generator) -> Sequence[Tensor]:
@@ -119,46 +143,32 @@ def evaluate(stack: Stack, loss: Loss, rows: Batch, batch_size: int, seed: int) 
     """Both outputs of the loss, as (2, models). The noise is the same at each call, so calls compare."""
     n_rows, device = len(rows["inputs"]), rows["inputs"].device
     generator = torch.Generator(device).manual_seed(seed)
-    # Terms that compare groups depend on the batch size; the others may take larger batches.
-    size = batch_size if loss.contrasts else max(batch_size, 1024)
+    # Terms that compare groups depend on the batch size, and images fill memory; the rest may take more.
+    size = batch_size if loss.contrasts or "pixels" in rows else max(batch_size, 1024)
+    stack.eval()
     results = []
     for chosen in torch.randperm(n_rows, generator=generator, device=device).tensor_split(math.ceil(n_rows / size)):
         noise = torch.randn(stack.shape.latent, len(chosen), generator=generator, device=device)
-        results.append(torch.stack(loss(stack, {name: values[chosen] for name, values in rows.items()}, noise)))
+        results.append(torch.stack(loss(stack, take(rows, chosen), noise)))
     return torch.stack(results).mean(0).double().cpu().numpy()
 
 
 def _has_finite_weights(stack: Stack) -> NDArray[np.bool_]:
-    totals = torch.stack([values.detach().flatten(1).sum(1) for values in stack.parameters()])
+    totals = torch.stack([values.detach().flatten(1).sum(1) for values in stack.member_parameters()])
     return totals.sum(0).isfinite().cpu().numpy()
 
 
-class _Adam:
-    """Fused Adam whose state can follow a shrinking stack. `torch.optim.Adam` also costs a second to import."""
+def take(rows: Batch, chosen: Tensor) -> Batch:
+    return {name: values.index_select(0, chosen) for name, values in rows.items()}
 
-    def __init__(self, stack: Stack, decay: float) -> None:
-        self.decay = decay
-        self.weights: list[Tensor] = list(stack.parameters())
-        self.means = [torch.zeros_like(values) for values in self.weights]
-        self.squares = [torch.zeros_like(values) for values in self.weights]
-        self.steps = [values.new_zeros(()) for values in self.weights]
 
-    def keep(self, stack: Stack, members: list[int]) -> None:
-        self.weights = list(stack.parameters())
-        self.means = [values[members] for values in self.means]
-        self.squares = [values[members] for values in self.squares]
+def _save(path: Path, state: list[Tensor], generator: torch.Generator) -> None:
+    with replacing(path) as draft:
+        save_file({str(at): values.contiguous() for at, values in enumerate([generator.get_state(), *state])}, draft)
 
-    def step(self, losses: Tensor, learning_rate: float) -> None:
-        gradients = [values.contiguous() for values in torch.autograd.grad(losses.sum(), self.weights)]
-        with torch.no_grad():
-            adam(
-                *(self.weights, gradients, self.means, self.squares, [], self.steps),
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=self.decay,
-                lr=learning_rate,
-                weight_decay=0,
-                eps=1e-8,
-                maximize=False,
-            )
+
+def _restore(path: Path, state: list[Tensor], generator: torch.Generator) -> None:
+    saved = load_file(path)
+    generator.set_state(saved["0"])
+    for at, values in enumerate(state, start=1):
+        values.copy_(saved[str(at)])

@@ -55,7 +55,7 @@ class Plan:
     @property
     def comfort(self) -> float:
         """The limit over the margin at which a search nearly always succeeds. The rest is for chance."""
-        return 2.5 if self.for_decisions else 2.0
+        return 2.8 if self.for_decisions else 2.1
 
     def certifying_share(self) -> float:
         """It reads the pilot rows only, so the size of the split is independent of the certifying rows."""
@@ -63,10 +63,10 @@ class Plan:
         for field, limit in self.budget.limits.items():
             # The share at which the margin would take the whole limit.
             bare = (self.margins(field, 1, self.cohort.pilot).max() / as_distance(field, limit)) ** 2
-            # Once the margin is under 40% of the limit, more rows still buy some room.
+            # Past comfort, more rows still buy some room.
             # A rich Z, kept with no target, needs the most.
             roomy = 25 * bare if self.cohort.roles.target is None else min(12 * bare, _ROOMY_CERTIFYING)
-            share = max(share, 6 * bare, roomy)
+            share = max(share, self.comfort**2 * bare, roomy)
         return float(min(share, MOST_CERTIFYING))
 
     def expected_sizes(self, field: str, share: float, rows: Rows) -> Floats:

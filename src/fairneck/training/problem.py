@@ -38,7 +38,10 @@ class Cohort:
 
 @dataclass(frozen=True)
 class Problem:
-    """`seen` is `fitting` and `validation` together. Nothing is fitted on `certifying`, not even the schema."""
+    """`seen` is `fitting` and `validation` together. Nothing is fitted on `certifying`, not even the schema.
+
+    `trained_on` is `fitting`, with the people that tuned a backbone beforehand.
+    """
 
     cohort: Cohort
     schema: Schema
@@ -47,17 +50,32 @@ class Problem:
     validation: Part
     seen: Part
     certifying: Part
+    trained_on: Part
 
     @classmethod
-    def of(cls, cohort: Cohort, validating: float, certifying: float, column_types: Mapping[Any, str]) -> Self:
-        """`certifying` is a share of all people, and `validating` a share of the others."""
-        between, end = cohort.people.between, 1 - certifying
-        seen, middle = between(0, end), end * (1 - validating)
-        sample = cohort.sample.take(seen.rows) if certifying else cohort.sample
-        schema = Schema.fit(sample.X, withheld_columns(sample), column_types)
-        table = schema.read(cohort.sample.X)
-        return cls(cohort, schema, table, between(0, middle), between(middle, end), seen, between(end, 1))
+    def of(
+        cls, cohort: Cohort, validating: float, certifying: float, types: Mapping[Any, str] | Schema, spent: float = 0
+    ) -> Self:
+        """`certifying` is a share of all people, and `validating` a share of the others.
 
-    def row_counts(self, fitted: Part) -> dict[str, int]:
-        parts = {"fitted": fitted, "validation": self.validation, "certifying": self.certifying}
-        return {"given": len(self.table)} | {name: len(part.rows) for name, part in parts.items()}
+        The first `spent` of the people have tuned a backbone, which knows them too well for them to be used again.
+        """
+        between, end = cohort.people.between, 1 - certifying
+        seen, middle = between(spent, end), end - (end - spent) * validating
+        schema = types
+        if not isinstance(schema, Schema):
+            sample = cohort.sample.take(seen.rows) if certifying else cohort.sample
+            withheld = withheld_columns(sample) if sample.images is None else {}
+            schema = Schema.fit(sample.X, withheld, schema)
+        parts = (between(spent, middle), between(middle, end), seen, between(end, 1), between(0, middle))
+        return cls(cohort, schema, schema.table(cohort.sample), *parts)
+
+    def row_counts(self, fits_validation: bool = False) -> dict[str, int]:
+        """Cross-fitted boosters take gradients on the validation rows too."""
+        validation = len(self.validation.rows)
+        return {
+            "given": len(self.table),
+            "fitted": len(self.trained_on.rows) + validation * fits_validation,
+            "validation": validation * (not fits_validation),
+            "certifying": len(self.certifying.rows),
+        }

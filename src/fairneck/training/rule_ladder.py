@@ -12,11 +12,13 @@ from scipy.optimize import Bounds, minimize
 from threadpoolctl import threadpool_limits
 
 from fairneck.certificates.evidence import count_decisions, events
-from fairneck.data.roles import Contrast
+from fairneck.data.attributes import UNKNOWN, Groups
+from fairneck.data.roles import ODDS, Contrast
 from fairneck.maths.margins import Floats
 from fairneck.networks.model import TARGET, Rule, cell_probabilities
 from fairneck.objectives.budget import as_distance
 from fairneck.training.boosting import fit_scorer
+from fairneck.training.missing_cells import incomplete_groups
 from fairneck.training.planning import Plan
 from fairneck.training.problem import Problem
 from fairneck.training.search import Candidate
@@ -140,12 +142,15 @@ def rule_ladder(plan: Plan, problem: Problem, options: Options) -> list[Candidat
     share = len(problem.certifying.one_each) / len(cohort.people)
     limits = [
         _Limit(
-            cohort.contrasts[field].take(rows),
+            _comparable(cohort.contrasts[field].take(rows)),
             events(field, target.shape[1]).astype(float),
             plan.expected_sizes(field, share, rows),
         )
         for field in fields
     ]
+    if len(scores) == 1:
+        usefulness = _informedness(target.argmax(axis=1), Contrast(labels))
+        return [Candidate(Rule(scorer, [], np.zeros((0, target.shape[1]))), usefulness, {ODDS: np.zeros(1)}, {})]
     pricer = _Pricer(target, cell_probabilities(scores, fields), limits)
     free_rates = pricer.true_rates()
 
@@ -175,6 +180,12 @@ def rule_ladder(plan: Plan, problem: Problem, options: Options) -> list[Candidat
             pricer.solve(np.concatenate(aims), 0.15 * np.concatenate(noise))
             ladder.append(candidate())
     return ladder[::-1]
+
+
+def _comparable(contrast: Contrast) -> Contrast:
+    """Without groups that lack a class: matching the half that is seen would only harm the half that is not."""
+    codes = np.where(incomplete_groups(contrast)[contrast.groups.codes], UNKNOWN, contrast.groups.codes)
+    return Contrast(Groups(codes, contrast.groups.names), contrast.strata)
 
 
 def _informedness(decisions: NDArray[np.intp], labels: Contrast) -> float:

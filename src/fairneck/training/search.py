@@ -54,7 +54,7 @@ def choose(
     """
     budget, rows = plan.budget, problem.certifying.one_each
     certifying = take_contrasts(problem.cohort.contrasts, rows)
-    fitted = take_contrasts(problem.cohort.contrasts, problem.fitting.one_each)
+    fitted = take_contrasts(problem.cohort.contrasts, problem.trained_on.one_each)
     order = _order(ladder, wants_fairest=len(budget.limits) < len(budget.fields))
     if not budget.limits:
         chosen = order[-1] if order else ladder[0]
@@ -77,7 +77,7 @@ def choose(
         passed.append((candidate, held_out))
     # Every candidate that passed carries the claim, so any of them may be taken.
     for candidate, held_out in reversed(passed):
-        own = _on_rows(evidence(candidate.model, problem.fitting.one_each), fitted, distances, plan.delta)
+        own = _on_rows(evidence(candidate.model, problem.trained_on.one_each), fitted, distances, plan.delta)
         if all(own[field] <= budget.limits[field] for field in own):
             certificate = issue(held_out, certifying, len(rows), budget.confidence, len(order), budget.limits, own)
             return Choice(candidate, certificate, collapsed=False)

@@ -3,16 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fairneck.data.features import CLIP
+from fairneck.data.images import Pixels
 from fairneck.data.roles import PARITY
 from fairneck.data.sample import Rows
 from fairneck.errors import InputError
 from fairneck.maths.renyi import log_variance_ceiling
+from fairneck.networks.backbone import Backbone
 from fairneck.networks.model import with_sensitive
 from fairneck.networks.predictor import Outputs
 from fairneck.networks.stack import Shape, Stack
@@ -37,6 +42,7 @@ class Options:
     device: torch.device
     seed: int
     progress: bool
+    work_dir: Path | None
 
     def schedule(self, n_rows: int, batch_size: int, n_steps: int, rate: float | None = None) -> Schedule:
         """The arguments are the defaults. Without `rate`, it is the thesis's 0.001 at batch 64, scaled."""
@@ -58,7 +64,15 @@ def switches(objective: Objective) -> tuple[object, ...]:
     """Objectives that agree on these can share a stack."""
     decoder = objective.decoder_given if objective.beta3 else None
     compares = any(getattr(objective, name) for name in (*LEAK_WEIGHTS.values(), "mmd"))
-    return decoder, objective.reads_sensitive, objective.squared, objective.class_prior, compares
+    return (
+        decoder,
+        objective.reads_sensitive,
+        objective.squared,
+        objective.class_prior,
+        compares,
+        bool(objective.adversary),
+        objective.augment,
+    )
 
 
 def check_needs(objective: Objective, problem: Problem, name: str) -> None:
@@ -67,9 +81,19 @@ def check_needs(objective: Objective, problem: Problem, name: str) -> None:
     hides = objective.privacy or (objective.beta3 and objective.decoder_given == "private")
     if not (objective.beta1 or objective.beta2 or objective.beta3):
         raise InputError(f"{name} would keep nothing. Set beta1, beta2 or beta3 above 0.")
-    if not roles.target and (objective.beta1 or objective.beta2 or objective.odds or objective.class_prior):
+    if not roles.target and (
+        objective.beta1 or objective.beta2 or objective.odds or objective.class_prior or objective.augment
+    ):
         raise InputError(f"{name} requires y to be passed, but the target y is None. Pass y (--target).")
-    if not roles.sensitive and (reads or objective.beta2 or objective.parity or objective.odds or objective.mmd):
+    if not roles.sensitive and (
+        reads
+        or objective.beta2
+        or objective.parity
+        or objective.odds
+        or objective.mmd
+        or objective.adversary
+        or objective.augment
+    ):
         raise InputError(f"{name} needs a sensitive attribute. Pass sensitive_features= (--sensitive).")
     if hides and not (roles.private or roles.sensitive):
         raise InputError(f"{name} needs a private attribute. Pass private_features= (--private).")
@@ -84,10 +108,13 @@ def set_up(
     latent: int,
     activation: str,
     seeds: Sequence[int] | None = None,
+    trunk: Backbone | None = None,
+    decodes_images: bool = False,
 ) -> Setup:
     """`inputs` has a row for each of `problem.seen.rows`. The sizes and `activation` are the defaults."""
-    arrays, shapes = _arrays(objectives, problem, inputs)
-    first = objectives[0]
+    first, images = objectives[0], problem.cohort.sample.images
+    image_size = images.store.shape[1] if images is not None and decodes_images and first.beta3 else 0
+    arrays, shapes = _arrays(objectives, problem, inputs, decodes_table=not image_size)
 
     def head(weight: str, n_given: int) -> Outputs | None:
         if not any(getattr(each, weight) for each in objectives):
@@ -99,34 +126,60 @@ def set_up(
         return int(arrays[name].shape[1]) if name in arrays else 0
 
     shape = Shape(
-        width("inputs"),
+        width("inputs") + (0 if trunk is None else trunk.width),
         list(hidden if options.hidden is None else options.hidden),
         options.latent_dim or latent,
         options.activation or activation,
         list(options.head_hidden),
         head=head("beta1", 0),
         fair_head=head("beta2", width("sensitive")),
-        decoder=Outputs(width("x_numbers"), problem.schema.class_counts, width("given")) if first.beta3 else None,
+        decoder=Outputs(width("x_numbers"), problem.schema.class_counts, width("given"), image_size)
+        if first.beta3
+        else None,
         n_prior_inputs=width("y_features") if first.class_prior else 0,
+        adversary=Outputs(0, [problem.cohort.contrasts[PARITY].shape[1]], width("y_features"))
+        if first.adversary
+        else None,
     )
-    if not first.class_prior:
+    if not (first.class_prior or first.adversary):
         arrays.pop("y_features", None)
 
     def batch(rows: Rows) -> Batch:
         at = np.searchsorted(problem.seen.rows, rows)
-        return {name: torch.from_numpy(values[at]).to(options.device) for name, values in arrays.items()}
+        tensors: dict[str, Any] = {
+            name: torch.from_numpy(values[at]).to(options.device) for name, values in arrays.items()
+        }
+        if images is not None and (image_size or trunk is not None):
+            tensors["pixels"] = _pixel_rows(images.take(rows), options.device)
+        return tensors
 
     stack = Stack(
         shape, seeds or [options.seed] * len(objectives), [log_variance_ceiling(each.alpha) for each in objectives]
     )
+    stack.trunk = trunk
     validation = batch(problem.validation.rows) if len(problem.validation.rows) else None
     return Setup(
         stack.to(options.device), Loss(objectives, shapes, options.device), batch(problem.fitting.rows), validation
     )
 
 
+@dataclass(frozen=True)
+class _MappedPixels:
+    """Stands in for a tensor of images that stays on disk."""
+
+    pixels: Pixels
+
+    def index_select(self, axis: int, rows: Tensor) -> Tensor:
+        return torch.from_numpy(self.pixels[rows.cpu().numpy()]).to(rows.device)
+
+
+def _pixel_rows(pixels: Pixels, device: torch.device) -> Tensor | _MappedPixels:
+    fits = device.type == "cuda" and len(pixels) * pixels.store[0].nbytes < torch.cuda.mem_get_info(device)[0] / 4
+    return torch.from_numpy(pixels[:]).to(device) if fits else _MappedPixels(pixels)
+
+
 def _arrays(
-    objectives: Sequence[Objective], problem: Problem, inputs: NDArray[np.float32]
+    objectives: Sequence[Objective], problem: Problem, inputs: NDArray[np.float32], decodes_table: bool
 ) -> tuple[dict[str, NDArray[np.generic]], dict[str, tuple[int, int]]]:
     """The batch's arrays over the seen rows, and the shapes of the contrasts in its "cells"."""
     first, roles, sample, rows = objectives[0], problem.cohort.roles, problem.cohort.sample, problem.seen.rows
@@ -141,9 +194,14 @@ def _arrays(
         arrays["y_features"] = roles.target.features(sample.y)[rows]
         arrays["y_numbers"] = arrays["y_features"][:, :is_number]
         arrays["y_codes"] = roles.target.groups(sample.y).codes[rows, None][:, is_number:]
-    if first.beta3:
+    if sample.weights is not None:
+        arrays["weights"] = sample.row_weights[rows].astype(np.float32)
+    if first.adversary:
+        arrays["s_codes"] = problem.cohort.contrasts[PARITY].groups.codes[rows, None]
+    if first.beta3 and decodes_table:
         arrays["x_numbers"] = problem.table.numbers[rows].clip(-CLIP, CLIP)
         arrays["x_codes"] = problem.table.codes[rows].astype(np.int64)
+    if first.beta3:
         if first.decoder_given == "private" and roles.private:
             arrays["given"] = roles.private.features(sample.private)[rows]
         elif first.decoder_given != "nothing" and sensitive is not None:

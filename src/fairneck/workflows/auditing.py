@@ -1,6 +1,7 @@
 """Audit a representation, or report on a fitted model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,16 +9,17 @@ import pandas as pd
 
 from fairneck.certificates.certificate import Certificate
 from fairneck.data.roles import ATTACK, FIELDS
-from fairneck.data.sample import Sample, gather
+from fairneck.data.sample import Sample
 from fairneck.errors import InputError
 from fairneck.evaluation.audit import Bench, audit_sample
 from fairneck.report import verdict
-from fairneck.report.result import Glimpse, Report, provenance
+from fairneck.report.result import Gallery, Glimpse, Report, provenance
 
 if TYPE_CHECKING:
     from fairneck.estimators.base import FairEstimator
 
 _GLIMPSE_ROWS = 1200
+_GALLERY_ROWS = 6
 
 
 def audit(
@@ -52,7 +54,7 @@ def audit(
     bench = Bench.of(sample, random_state)
     findings = bench.examine(z, has_raw=X is not None, progress=progress)
     origin = provenance(
-        sample if X is None else Sample(pd.concat([z, sample.X], axis=1), *list(vars(sample).values())[1:]),
+        sample if X is None else replace(sample, X=pd.concat([z, sample.X], axis=1)),
         random_state,
         findings.rows,
         limits,
@@ -77,35 +79,68 @@ def report_on(
     It is scored on `test`, a mapping of the same arguments for new people, or else on the rows that `fit` kept
     for the certificate.
     """
-    sample, fitted = gather(X, y, sensitive_features, private_features, ids), estimator.fitted_
-    certificate, rows = fitted.certificate, dict(fitted.rows)
+    own, fitted = estimator._gather(X, y, sensitive_features, private_features, ids), estimator.fitted_
+    certificate, rows, parts = fitted.certificate, dict(fitted.rows), [own]
     if test is None:
         held_out = getattr(estimator, "certifying_rows_", np.empty(0, dtype=np.intp))
-        if not len(held_out) or len(sample) != rows["given"]:
+        if not len(held_out) or len(own) != rows["given"]:
             raise InputError(
                 "There are no held-out rows to score on. Pass test=, or fit these rows with certify_fraction=0.2."
             )
+        sample = estimator._embedded(own)
     else:
-        new = gather(*(test.get(name) for name in ("X", "y", "sensitive_features", "private_features", "ids")))
+        new = estimator._gather(
+            *(test.get(name) for name in ("X", "y", "sensitive_features", "private_features", "ids"))
+        )
         estimator._read_unseen(new)
-        held_out, sample = len(sample) + np.arange(len(new)), sample.followed_by(new)
+        held_out, sample = (
+            len(own) + np.arange(len(new)),
+            estimator._embedded(own).followed_by(estimator._embedded(new)),
+        )
         if certificate is None and (new.sensitive is not None or new.private is not None):
-            certificate = estimator.certify(**test)
-        rows["test"] = len(new)
+            certificate = estimator._certify(new)
+        parts, rows["test"] = [own, new], len(new)
     del rows["given"]
-    bench = Bench.of(sample, fitted.seed, held_out, fitted.roles)
-    z = pd.DataFrame(estimator._for_evaluation(sample, fitted.seed))
+    bench, rng = Bench.of(sample, fitted.seed, held_out, fitted.roles), np.random.default_rng(fitted.seed + 2)
+    z = pd.DataFrame(np.concatenate([estimator._for_evaluation(part, rng) for part in parts]))
     findings = bench.examine(z, has_raw=True, progress=estimator.progress)
-    settings = {name: value for name, value in estimator.get_params(deep=False).items() if name != "progress"}
+    if own.images is not None:
+        findings = replace(findings, survival={})
     return Report(
         "Fair classifier" if estimator.decides else "Fair representation",
         verdict.of_model(findings, certificate, fitted.collapsed),
-        provenance(sample, fitted.seed, rows, settings) | {"model_sha256": fitted.fingerprint},
+        provenance(own, fitted.seed, rows, estimator.get_params(deep=False)) | {"model_sha256": fitted.fingerprint},
         *(findings, certificate),
         columns=estimator.columns_,
         history=fitted.history,
         glimpse=_glimpse(bench, z),
+        gallery=_gallery(
+            estimator, parts[-1].take(held_out[:_GALLERY_ROWS] if test is None else np.arange(len(new))[:_GALLERY_ROWS])
+        ),
     )
+
+
+def _gallery(estimator: Any, sample: Sample) -> Gallery | None:
+    decoder = None if estimator.decides else estimator.fitted_.model.stack.shape.decoder
+    if sample.images is None or decoder is None or not decoder.image_size:
+        return None
+    attribute = estimator.decoder_attribute_
+    values: dict[str, Any] = {"decoded": None}
+    if attribute is not None:
+        values = dict(list(zip(attribute.group_names, attribute.examples(), strict=True))[:4])
+    z = estimator._release(sample, estimator._read(sample), None)
+    return Gallery(
+        {
+            name: estimator.generate(len(z), private_features=_repeated(row, len(z)), random_state=0)
+            for name, row in values.items()
+        },
+        {"original": sample.images[:]}
+        | {name: estimator.decode(z, private_features=_repeated(row, len(z))) for name, row in values.items()},
+    )
+
+
+def _repeated(row: list[Any] | None, count: int) -> pd.DataFrame | None:
+    return None if row is None else pd.DataFrame([row] * count)
 
 
 def _glimpse(bench: Bench, z: pd.DataFrame) -> Glimpse | None:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ from sklearn.base import clone
 import fairneck
 from fairneck.certificates.certificate import Certificate
 from fairneck.data.roles import FIELDS
-from fairneck.data.sample import Sample, gather
+from fairneck.data.sample import Sample
 from fairneck.errors import BudgetError, InputError
-from fairneck.estimators.base import FairEstimator, fit_as_stack
+from fairneck.estimators.base import FairEstimator
+from fairneck.estimators.checks import objective_for
 from fairneck.estimators.loading import load
 from fairneck.evaluation.alternatives import alternatives as fit_alternatives
 from fairneck.evaluation.audit import Bench
@@ -51,30 +52,32 @@ class Frontier:
         private_features: Any = None,
         ids: Any = None,
         certify: bool = True,
+        attack: bool = True,
         alternatives: bool = False,
     ) -> pd.DataFrame:
         """A row per encoder, measured on these new rows. Its bounds allow for picking any one of the encoders.
 
-        A linear model on sampled Z makes the decisions. `alternatives` adds rows for no mitigation, dropping
+        A linear model on sampled Z makes the decisions. Without `attack`, only a linear attacker is tried.
+        `alternatives` adds rows for no mitigation, dropping
         the column, LEACE and, if it is installed, fairlearn.
         """
-        new, first = gather(X, y, sensitive_features, private_features, ids), self.encoders[0]
+        first = self.encoders[0]
+        new = first._gather(X, y, sensitive_features, private_features, ids)
         first._read_unseen(new)
-        sample = self.sample.followed_by(new)
+        sample = first._embedded(self.sample).followed_by(first._embedded(new))
         bench = Bench.of(sample, first.fitted_.seed, len(self.sample) + np.arange(len(new)), first.fitted_.roles)
         if not bench.groups:
             raise InputError("A trade-off needs an attribute. Pass sensitive_features= or private_features= to sweep.")
         rows = []
         for member in counted(len(self.encoders), "Evaluating", first.progress):
             estimator = self.encoders[member]
-            row = {"member": member, **_describe(estimator, self.seeds[member]), **_measure(estimator, bench)}
+            row = {
+                "member": member,
+                **_describe(estimator, self.seeds[member]),
+                **_measure(estimator, bench, [self.sample, new], attack),
+            }
             if certify:
-                attributes: dict[str, Any] = {
-                    "sensitive_features": new.sensitive,
-                    "private_features": new.private,
-                    "ids": new.ids,
-                }
-                row |= _bounds(estimator.certify(new.X, new.y, **attributes, n_candidates=len(self.encoders)))
+                row |= _bounds(estimator._certify(new, n_candidates=len(self.encoders)))
             rows.append(row)
         for name, performance, released in fit_alternatives(bench) if alternatives else ():
             names = {"method": name.split(",")[0].split(" (")[0], "model": name, "collapsed": False}
@@ -99,9 +102,7 @@ class Frontier:
         ours, others = int(front["member"].notna().sum()), int(table["member"].isna().sum())
         headline = f"{ours} of the {len(self.encoders)} models trained are on the Pareto front"
         headline += f", beside {len(front) - ours} of {others} alternatives." if others else "."
-        settings = {
-            name: value for name, value in first.get_params(deep=False).items() if name not in ("objective", "progress")
-        }
+        settings = {name: value for name, value in first.get_params(deep=False).items() if name != "objective"}
         origin = provenance(self.sample, first.fitted_.seed, {}, settings)
         return Report("Sweep", Verdict("measured", headline, sentences), origin, table=table, columns=first.columns_)
 
@@ -130,47 +131,46 @@ def sweep(
 
     Args:
         seeds: Repeats each objective. Members of a stack share their rows and batches, so there a seed sets
-            the first weights; for a budget it is the `random_state`.
+            the first weights; a budget also gets its own split.
         checkpoint: A folder for the fitted members. The same call then resumes where it was stopped.
     """
-    sample = gather(X, y, sensitive_features, private_features, ids)
     settings = list(product(objectives, [None] if seeds is None else seeds))
     if not 0 < len(settings) <= MAX_MEMBERS:
         raise InputError(f"A sweep takes 1 to {MAX_MEMBERS:,} models, not {len(settings):,}.")
     members = [clone(encoder).set_params(objective=clone(objective, safe=False)) for objective, _ in settings]
-    member_seeds, options = [seed for _, seed in settings], encoder._options()
-    is_budget = [isinstance(member._objective_for(sample), Budget) for member in members]
-    paths = _checkpoints(checkpoint, members, member_seeds, sample, options.seed)
-    done = {at: load(path) for at, path in enumerate(paths) if path.exists()}
-    stacked = [at for at in range(len(members)) if at not in done and not is_budget[at]]
-    jobs = [stacked[start : start + _STACK] for start in range(0, len(stacked), _STACK)]
-    jobs += [[at] for at in range(len(members)) if at not in done and is_budget[at]]
+    member_seeds = [seed for _, seed in settings]
+    fitter = members[0]._fitter(X, y, sensitive_features, private_features, ids)
+    sample, resolved = fitter.sample, [objective_for(each.objective, fitter.sample, each.decides) for each in members]
+    paths = _checkpoints(checkpoint, members, member_seeds, sample, fitter.options.seed)
+    # A frozen backbone is the same for every member, so the checkpoints leave it out.
+    frozen = None if fitter.fine_tune else fitter.backbone
+    done = {at for at, path in enumerate(paths) if path.exists()}
+    for at in done:
+        fitted = load(paths[at]).fitted_
+        members[at].fitted_ = replace(fitted, backbone=fitted.backbone or frozen)
+    waiting = [at for at in range(len(members)) if at not in done]
+    stacked, size = [at for at in waiting if isinstance(resolved[at], Method)], 1 if fitter.fine_tune else _STACK
+    jobs = [stacked[start : start + size] for start in range(0, len(stacked), size)]
     refusals = []
-    for job in jobs:
-        first, job_seeds = members[job[0]], [member_seeds[at] for at in job]
-        if is_budget[job[0]]:
-            first.set_params(random_state=first.random_state if job_seeds[0] is None else job_seeds[0])
+    for job in jobs + [[at] for at in waiting if isinstance(resolved[at], Budget)]:
+        own_seeds = [fitter.options.seed if (seed := member_seeds[at]) is None else seed for at in job]
+        if isinstance(budget := resolved[job[0]], Budget):
             try:
-                first.fit(
-                    sample.X,
-                    sample.y,
-                    sensitive_features=sample.sensitive,
-                    private_features=sample.private,
-                    ids=sample.ids,
-                )
+                outcomes = [replace(fitter, options=replace(fitter.options, seed=own_seeds[0])).budget(budget)]
             except BudgetError as error:
-                refusals.append((first.objective, error))
+                refusals.append((budget, error))
                 continue
         else:
-            weights = [options.seed if seed is None else seed for seed in job_seeds]
-            fit_as_stack([members[at] for at in job], sample, options, weights, len(members))
-        for at in job:
-            done[at] = members[at]
+            outcomes = fitter.methods([resolved[at] for at in job], own_seeds, len(members))
+        for at, outcome in zip(job, outcomes, strict=True):
             if paths:
+                members[at].fitted_ = replace(outcome.fitted, backbone=None if frozen else outcome.fitted.backbone)
                 members[at].save(paths[at])
+            members[at]._adopt(outcome)
+        done.update(job)
     if not done:
         raise refusals[-1][1]
-    return Frontier([done[at] for at in sorted(done)], [member_seeds[at] for at in sorted(done)], sample, refusals)
+    return Frontier([members[at] for at in sorted(done)], [member_seeds[at] for at in sorted(done)], sample, refusals)
 
 
 def _checkpoints(
@@ -190,13 +190,17 @@ def _checkpoints(
         repr((shared, type(each).__name__, type(each.objective).__name__, each.get_params(), own))
         for each, own in zip(members, seeds, strict=True)
     ]
-    return [Path(folder, f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.fairneck") for key in keys]
+    return [Path(folder, f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.member") for key in keys]
 
 
 def _describe(estimator: FairEstimator, seed: int | None) -> dict[str, Any]:
     objective = estimator.objective
     method, values = type(objective).__name__, {} if objective is None else objective.get_params()
-    values = {f"limit_{name}" if name in FIELDS else name: value for name, value in values.items() if value is not None}
+    values = {
+        f"limit_{name}" if name in FIELDS else name: value
+        for name, value in values.items()
+        if value is not None and name != "base"
+    }
     shown = [
         f"{name.removeprefix('limit_')}={value}"
         for name, value in values.items()
@@ -206,13 +210,14 @@ def _describe(estimator: FairEstimator, seed: int | None) -> dict[str, Any]:
     return {"method": method, "model": title, **values, "seed": seed, "collapsed": estimator.collapsed_}
 
 
-def _measure(estimator: FairEstimator, bench: Bench) -> dict[str, Any]:
-    output, judge = estimator._for_evaluation(bench.sample, bench.seed), bench.judge
+def _measure(estimator: FairEstimator, bench: Bench, parts: list[Sample], attack: bool) -> dict[str, Any]:
+    rng, judge = np.random.default_rng(bench.seed + 2), bench.judge
+    output = np.concatenate([estimator._for_evaluation(part, rng) for part in parts])
     released = bench.standardised(output)
     if judge and estimator.decides:
         decisions = judge.target.variables[0].codes(pd.Series(output[bench.sides.scoring]))
-        return measure(bench, judge.score("", decisions), released)
-    return measure(bench, judge.train("", "linear", released) if judge else None, released)
+        return measure(bench, judge.score("", decisions), released, attack)
+    return measure(bench, judge.train("", "linear", released) if judge else None, released, attack)
 
 
 def _bounds(certificate: Certificate) -> dict[str, float]:

@@ -1,11 +1,12 @@
-"""The audit command."""
+"""The commands that need no model: audit and skin-tone."""
 
 from pathlib import Path
 
 import fairneck as fn
 from fairneck.cli import inputs, terminal
 from fairneck.data.cells import name_key
-from fairneck.data.files import read_table, select
+from fairneck.data.files import Dialect, read_table, select
+from fairneck.data.output import check_suffix, write_table
 from fairneck.data.sample import id_text
 from fairneck.data.schema import column_positions
 from fairneck.errors import BudgetError, InputError
@@ -17,11 +18,11 @@ def audit(
     inputs.check_outputs([out / name for name in inputs.REPORTS] if out else [], source.paths)
     table = read_table(source.data, source.dialect)
     if source.second is None:
-        arguments = source.columns.split(table)
+        arguments = source.columns.split(table, source.data)
         z = select(table, audited) if audited else arguments["X"]
         arguments["X"] = arguments["X"].drop(columns=z.columns, errors="ignore")
     else:
-        arguments = source.columns.split(read_table(source.second, source.dialect))
+        arguments = source.columns.split(read_table(source.second, source.dialect), source.second)
         if len(table) != len(arguments["X"]):
             raise InputError(
                 f"{source.data} has {len(table):,} rows and {source.second} has {len(arguments['X']):,}. They must be "
@@ -42,3 +43,18 @@ def audit(
         terminal.say(f"\nWrote {out / 'report.html'} and {out / 'report.json'}.")
     if report.verdict.status == "failed":
         raise BudgetError(report.verdict.headline)
+
+
+def skin_tone(data: Path, dialect: Dialect, images: str, kind: str, scale: str, out: Path) -> None:
+    from fairneck.data.skin_tone import DARK_UP_TO
+
+    check_suffix(out)
+    inputs.check_outputs([out], [data])
+    table, names = read_table(data, dialect), ["ita", "dark_skin"][: 1 + (scale == "thesis")]
+    if clash := set(names) & set(column_positions(table)):
+        raise InputError(f"{data} has a column {clash.pop()!r} already, which would be lost. Rename it.")
+    table["ita"] = fn.skin_tone(inputs.image_paths(table, images, data), kind, scale).round(2)  # type: ignore[arg-type]
+    if scale == "thesis":
+        table["dark_skin"] = (table["ita"] <= DARK_UP_TO[kind]).astype("Int8").mask(table["ita"].isna())
+    write_table(table, out)
+    terminal.say(f"Wrote {len(table):,} rows to {out}, with {' and '.join(names)} added.")

@@ -1,0 +1,160 @@
+"""Images as uint8 squares, decoded once and in parallel into a memory-mapped file."""
+
+import hashlib
+import os
+import tempfile
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from fairneck.data.routing import linear_hash
+from fairneck.errors import InputError
+from fairneck.progress import counted
+
+MAX_PIXELS = 80_000_000
+MAX_SIZE = 1024
+_CHUNK = 256
+_CHANNELS = (1, 3, 4)
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Some rows of a (images, size, size, 3) store. `identity` has four words of each image's hash, then its route."""
+
+    store: NDArray[np.uint8]
+    rows: NDArray[np.intp]
+    identity: NDArray[np.uint32]
+
+    @classmethod
+    def decode(cls, sources: pd.Series, size: int, folder: Path | None = None, progress: bool = False) -> Self:
+        """`sources` holds paths or arrays."""
+        store = new_store(len(sources), size, folder)
+        identity, cells = np.empty((len(sources), 5), dtype=np.uint32), sources.tolist()
+
+        def decode_one(row: int) -> str:
+            try:
+                store[row] = square = read_square(cells[row], size)
+            except UNREADABLE as error:
+                return describe_failure(cells[row], sources.index[row], error)
+            identity[row] = identify(square)
+            return ""
+
+        failures: list[str] = []
+        with warnings.catch_warnings(), ThreadPoolExecutor(os.cpu_count()) as pool:
+            # `open_image` refuses oversized images itself, and a spoilt EXIF block does not harm the pixels.
+            warnings.filterwarnings("ignore", module="PIL")
+            for chunk in counted(-(-len(cells) // _CHUNK), "Decoding batches of images", progress):
+                failures += pool.map(decode_one, range(chunk * _CHUNK, min(len(cells), (chunk + 1) * _CHUNK)))
+        refuse_failures(failures)
+        return cls(store, np.arange(len(sources)), identity)
+
+    def __len__(self) -> int:
+        return len(self.identity)
+
+    def __getitem__(self, rows: Any) -> NDArray[np.uint8]:
+        return np.asarray(self.store[self.rows[rows]])
+
+    def take(self, rows: NDArray[Any]) -> "Pixels":
+        return Pixels(self.store, self.rows[rows], self.identity[rows])
+
+
+def new_store(n_images: int, size: int, folder: Path | None) -> NDArray[np.uint8]:
+    """A nameless file in `folder`, so no picture outlives the process."""
+    if folder is not None:
+        folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return np.memmap(file, np.uint8, "w+", shape=(n_images, size, size, 3))
+
+
+def identify(square: NDArray[np.uint8]) -> list[int]:
+    words = np.frombuffer(hashlib.sha256(square.tobytes()).digest()[:16], "<u4")
+    return [*words.tolist(), int(linear_hash(square.reshape(1, -1))[0])]
+
+
+UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+
+
+def describe_failure(source: Any, row: Any, error: Exception) -> str:
+    cause = getattr(error, "strerror", None) or str(error).split(" '")[0]
+    return f"row {row}{'' if isinstance(source, np.ndarray) else f', {source}'}: {cause}"
+
+
+def refuse_failures(failures: list[str]) -> None:
+    if named := [failure for failure in failures if failure]:
+        raise InputError(
+            f"{len(named):,} image(s) cannot be used. Replace them, or remove their rows:\n" + "\n".join(named)
+        )
+
+
+def looks_like_images(X: Any) -> bool:
+    if getattr(X, "ndim", 1) != 1:
+        return bool(X.ndim > 2)
+    first = next(iter(X), None) if isinstance(X, list | tuple | pd.Series | np.ndarray) else None
+    if isinstance(first, str):
+        return Path(first).suffix.lower() in Image.registered_extensions()
+    return isinstance(first, os.PathLike) or getattr(first, "ndim", 0) > 1
+
+
+def image_sources(X: Any) -> pd.Series:
+    """One path or (height, width[, channels]) array per row."""
+    if isinstance(X, pd.DataFrame):
+        if X.shape[1] != 1:
+            raise InputError("For images, X is the column of paths, such as table['file'], or a uint8 array.")
+        return X.iloc[:, 0]
+    if isinstance(X, pd.Series):
+        return X
+    if isinstance(X, str | os.PathLike):
+        raise InputError("X must hold one image per row. For one image, pass [path].")
+    if hasattr(X, "ndim") and X.ndim > 1:
+        X = np.asarray(X)
+        if X.ndim not in (3, 4) or (X.ndim == 4 and not {X.shape[1], X.shape[3]} & set(_CHANNELS)):
+            raise InputError(f"An array of images is [N, H, W], [N, H, W, C] or [N, C, H, W], not {list(X.shape)}.")
+    cells = np.empty(len(X), dtype=object)
+    for row, source in enumerate(X):
+        cells[row] = source
+    return pd.Series(cells, dtype=object)
+
+
+def open_image(source: Any, least_size: int) -> Image.Image:
+    """Upright RGB on white. A JPEG is decoded at a reduced scale if `least_size` allows."""
+    if isinstance(source, np.ndarray):
+        if source.dtype not in (np.uint8, np.uint16):
+            raise InputError(
+                f"Image arrays must be uint8, not {source.dtype}. Scale them to 0-255 and convert."
+            ) from None
+        if source.ndim == 3 and source.shape[2] not in _CHANNELS:
+            source = np.moveaxis(source, 0, 2)
+        if source.ndim not in (2, 3) or (source.ndim == 3 and source.shape[2] not in _CHANNELS):
+            raise ValueError(f"an image cannot have the shape {source.shape}")
+        source = (source >> 8).astype(np.uint8) if source.dtype == np.uint16 else source
+        return _as_rgb(Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source))
+    if not isinstance(source, str | os.PathLike) or not str(source):
+        raise ValueError("the cell holds no path")
+    with Image.open(Path(source)) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise ValueError(f"it has {image.width} x {image.height} pixels, and the limit is {MAX_PIXELS:,} in all")
+        image.draft("RGB", (least_size, least_size))
+        return _as_rgb(ImageOps.exif_transpose(image))
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "F":
+        raise ValueError("its floating-point pixels have no fixed scale; save it with 8 or 16 bits")
+    if image.mode.startswith("I"):
+        # Pillow would clip 16 bits at 255, and turn the image white.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def read_square(source: Any, size: int) -> NDArray[np.uint8]:
+    """Resized so that the shorter side is `size`, and cropped in the centre."""
+    return np.asarray(ImageOps.fit(open_image(source, size), (size, size)))

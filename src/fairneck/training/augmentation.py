@@ -1,0 +1,116 @@
+"""IA: fill the rare cells of target and group with real rows that a conditional decoder moved to the group."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
+
+from fairneck.data.features import Features
+from fairneck.data.images import Pixels, identify, new_store
+from fairneck.data.roles import ODDS
+from fairneck.data.sample import Rows
+from fairneck.data.schema import Table
+from fairneck.data.splits import Part
+from fairneck.networks.image_decoder import ImageDecoder
+from fairneck.networks.predictor import Predictor, with_given
+from fairneck.objectives.settings import Objective
+from fairneck.training.loop import train
+from fairneck.training.problem import Problem
+from fairneck.training.stacks import Options, set_up
+
+_THUMBNAIL = 16
+_CHUNK = 256
+
+
+def augmented(problem: Problem, features: Features, options: Options, in_pixels: bool) -> Problem:
+    """A new row is a real one plus the decoder's change from its own group to the other, so it stays sharp."""
+    cohort, rng = problem.cohort, np.random.default_rng(options.seed)
+    sources, donors = _pairs(problem, rng)
+    if not len(sources) or cohort.roles.sensitive is None or cohort.sample.sensitive is None:
+        return problem
+    images = cohort.sample.images if in_pixels else None
+    inputs = (
+        features(problem.table.take(problem.seen.rows))
+        if images is None
+        else _thumbnails(images.take(problem.seen.rows))
+    )
+    # Strong compression leaves the group to the decoder's other input.
+    objective = Objective(
+        beta3=1.0 if images is None else 300 / images.store.shape[1] ** 2, decoder_given="sensitive", parity=10
+    )
+    own = replace(
+        options, latent_dim=None, hidden=None, batch_size=None, max_epochs=None, learning_rate=None, patience=None
+    )
+    setup = set_up([objective], problem, inputs, own, [100], 16, "relu", decodes_images=in_pixels)
+    schedule = replace(own.schedule(len(problem.fitting.rows), 64 if in_pixels else 256, 400, 3e-3), anneal=True)
+    stack = train(setup.stack, setup.loss, setup.fitting, None, schedule, options.seed, options.progress).stack.cpu()
+    z = stack.encode(torch.from_numpy(inputs[np.searchsorted(problem.seen.rows, sources)])).mean
+    groups = torch.from_numpy(cohort.roles.sensitive.features(cohort.sample.sensitive))
+    n_rows = len(problem.table)
+    rows = np.concatenate([np.arange(n_rows), sources])
+    sample, table = cohort.sample.take(rows), problem.table.take(rows)
+    sample = replace(sample, sensitive=cohort.sample.sensitive.take(np.concatenate([np.arange(n_rows), donors])))
+    with torch.no_grad():
+        if isinstance(stack.decoder, ImageDecoder) and images is not None:
+            sample = replace(
+                sample,
+                images=_moved_images(stack.decoder, z, groups[sources], groups[donors], images.take(rows), options),
+            )
+        elif isinstance(stack.decoder, Predictor):
+            _move_rows(stack.decoder, z, groups[sources], groups[donors], table.take(slice(n_rows, None)))
+    added = n_rows + np.arange(len(sources))
+    fitting, seen = (
+        Part(np.concatenate([part.rows, added]), part.one_each) for part in (problem.fitting, problem.seen)
+    )
+    cohort = replace(cohort, sample=sample, contrasts=cohort.roles.contrasts(sample))
+    return replace(problem, cohort=cohort, table=table, fitting=fitting, seen=seen)
+
+
+def _pairs(problem: Problem, rng: np.random.Generator) -> tuple[Rows, Rows]:
+    """Rows to move, and a row of the group that each moves to, so that all groups share the best mix of classes."""
+    contrast = problem.cohort.contrasts[ODDS].take(problem.fitting.rows)
+    members, sizes = contrast.members(), contrast.sizes
+    model = int(sizes.min(axis=0).argmax())
+    sources, donors = [np.empty(0, dtype=np.intp)], [np.empty(0, dtype=np.intp)]
+    for group in np.flatnonzero(sizes.sum(axis=0)):
+        scale = (sizes[:, group] / sizes[:, model].clip(1)).max()
+        for stratum in np.flatnonzero(sizes[:, model]):
+            count = int(min(scale, 1) * sizes[stratum, model] - sizes[stratum, group])
+            sources.append(rng.choice(members[stratum][model], max(0, count), replace=False))
+            donors.append(rng.choice(np.flatnonzero(contrast.groups.codes == group), max(0, count)))
+    return problem.fitting.rows[np.concatenate(sources)], problem.fitting.rows[np.concatenate(donors)]
+
+
+def _thumbnails(images: Pixels) -> NDArray[np.float32]:
+    chunks = (torch.from_numpy(images[start : start + _CHUNK]) for start in range(0, len(images), _CHUNK))
+    return torch.cat(
+        [adaptive_avg_pool2d(chunk.permute(0, 3, 1, 2) / 64 - 2, _THUMBNAIL).flatten(1) for chunk in chunks]
+    ).numpy()
+
+
+def _move_rows(decoder: Predictor, z: Tensor, own: Tensor, other: Tensor, table: Table) -> None:
+    widths = [decoder.outputs.n_numbers, *decoder.outputs.class_counts]
+    before, after = (decoder.layers(with_given(z, given))[0].T.split(widths, dim=1) for given in (own, other))
+    table.numbers[:] += (after[0] - before[0]).numpy()
+    for codes, old, new in zip(table.codes.T, before[1:], after[1:], strict=True):
+        codes[:] = np.where(old.argmax(1) == new.argmax(1), codes, new.argmax(1))
+
+
+def _moved_images(
+    decoder: ImageDecoder, z: Tensor, own: Tensor, other: Tensor, images: Pixels, options: Options
+) -> Pixels:
+    """A copy of `images` whose last rows are moved."""
+    store = new_store(len(images), images.store.shape[1], options.work_dir)
+    for start in range(0, len(images), _CHUNK):
+        store[start : start + _CHUNK] = images[start : start + _CHUNK]
+    moved, identity = store[-len(own) :], images.identity.copy()
+    for start in range(0, len(own), _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        before, after = (decoder.logits(z[..., rows], given[rows])[0].sigmoid().numpy() for given in (own, other))
+        moved[rows] = (moved[rows] + 255 * (after - before)).round().clip(0, 255)
+    # The moved images must not be taken for their originals by the cache of embeddings.
+    identity[-len(own) :] = [identify(square) for square in moved]
+    return Pixels(store, np.arange(len(store)), identity)
