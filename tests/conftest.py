@@ -3,6 +3,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import timm
+import torch
 
 import fairneck as fn
 from fairneck.cli.app import main
@@ -82,3 +84,24 @@ def run(capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run_command
+
+
+def make_pictures(n, seed=0):
+    """Squares that are brighter above or below (the target), on a dark or light tone."""
+    rng = np.random.default_rng(seed)
+    is_up, is_dark = rng.random((2, n)) < 0.5
+    halves = 70 * (is_up[:, None] == (np.arange(16) < 8))
+    values = (
+        halves[:, :, None, None] + np.where(is_dark, 30, 130)[:, None, None, None] + rng.normal(0, 12, (n, 16, 16, 3))
+    )
+    return values.clip(0, 255).astype(np.uint8), is_up, np.where(is_dark, "dark", "light")
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """A folder with a tiny timm network, so that no test needs a download."""
+    folder = tmp_path_factory.mktemp("backbone")
+    torch.manual_seed(0)
+    network = timm.create_model("test_resnet", output_stride=8)
+    timm.models._hub.save_for_hf(network, folder, model_args={"output_stride": 8}, safe_serialization=True)
+    return folder

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fairneck.errors import BudgetError as BudgetError
     from fairneck.errors import FairneckWarning as FairneckWarning
     from fairneck.errors import InputError as InputError
+    from fairneck.errors import StrayValuesWarning as StrayValuesWarning
     from fairneck.estimators.classifier import FairClassifier as FairClassifier
     from fairneck.estimators.encoder import FairEncoder as FairEncoder
     from fairneck.estimators.loading import load as load
@@ -47,7 +48,7 @@ _EXPORTS = {
     "certificates.certificate": "Certificate",
     "data.adult": "load_adult",
     "data.skin_tone": "skin_tone",
-    "errors": "BudgetError FairneckWarning InputError",
+    "errors": "BudgetError FairneckWarning InputError StrayValuesWarning",
     "estimators.classifier": "FairClassifier",
     "estimators.encoder": "FairEncoder",
     "estimators.loading": "load",

@@ -37,3 +37,7 @@ class BudgetError(RuntimeError):
 
 class FairneckWarning(UserWarning):
     """A result stands, but the user should know something about it."""
+
+
+class StrayValuesWarning(FairneckWarning):
+    """A few values are unlike those in fit. Any large table has some, so this kind can be silenced apart."""

@@ -33,7 +33,7 @@ def transform(
     table = read_table(data, dialect)
     kept = select(table, keep)
     z = encoder.transform(
-        _features(encoder, table),
+        _features(encoder, table, data),
         sensitive_features=select(table, _names(encoder.fitted_.roles.sensitive)) if encoder.reads_sensitive_ else None,
         ids=select(table, [person]) if person else None,
         key=_read_key(key_file) if key_file else None,
@@ -48,7 +48,7 @@ def predict(model: Path, data: Path, dialect: Dialect, out: Path, probabilities:
     if not isinstance(classifier, fn.FairClassifier):
         raise InputError(f"{model} is an encoder. Use fairneck transform, or fit with --classifier.")
     table = read_table(data, dialect)
-    kept, scores = select(table, keep), classifier.predict_proba(_features(classifier, table))
+    kept, scores = select(table, keep), classifier.predict_proba(_features(classifier, table, data))
     result = pd.DataFrame({"prediction": classifier.classes_[scores.argmax(axis=1)]}, index=table.index)
     if probabilities:
         result[[f"probability_{label}" for label in classifier.classes_]] = scores
@@ -66,7 +66,9 @@ def certify(model: Path, source: inputs.Source, limits: dict[str, float], confid
     if not (given.sensitive or given.private):
         columns = replace(columns, sensitive=_names(roles.sensitive), private=_names(roles.private))
     # An attribute that fit never saw may be one of the model's features, so X keeps every column.
-    certificate = estimator.certify(**columns.split(table) | {"X": _features(estimator, table)}, confidence=confidence)
+    certificate = estimator.certify(
+        **columns.split(table, source.data) | {"X": _features(estimator, table, source.data)}, confidence=confidence
+    )
     terminal.say(certificate)
     if out:
         inputs.write_texts(out.parent, {out.name: json.dumps(plain(certificate), indent=1)})
@@ -79,8 +81,18 @@ def certify(model: Path, source: inputs.Source, limits: dict[str, float], confid
             )
 
 
-def _features(estimator: FairEstimator, table: pd.DataFrame) -> pd.DataFrame:
-    """A model fitted on an array knows its columns by number, as they are named in a file saved from it."""
+def export(model: Path, out: Path) -> None:
+    inputs.check_outputs([out], [model])
+    estimator = fn.load(model)
+    estimator.export(out)
+    entropy = "" if estimator.decides else " Its input `entropy` takes fresh bytes from os.urandom at every call."
+    terminal.say(f"Wrote {out}.{entropy}")
+
+
+def _features(estimator: FairEstimator, table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    if estimator.fitted_.backbone is not None:
+        return inputs.image_paths(table, estimator.fitted_.image_column or "file", path)
+    # A model fitted on an array knows its columns by number, as they are named in a file saved from it.
     names = list(estimator.columns_)
     return table[names] if not estimator.fitted_.schema.has_names and set(names) <= set(table.columns) else table
 

@@ -1,9 +1,11 @@
 """The commands that train: demo, fit and sweep."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import fairneck as fn
 from fairneck.cli import inputs, terminal
@@ -12,12 +14,14 @@ from fairneck.data.output import write_table
 from fairneck.data.roles import FIELDS
 from fairneck.data.sample import gather
 from fairneck.data.splits import People
-from fairneck.errors import InputError
+from fairneck.errors import BudgetError, InputError
 from fairneck.estimators.base import FairEstimator
 from fairneck.evaluation.tradeoffs import axes_of
+from fairneck.networks.backbone import DEFAULT_BACKBONE
 from fairneck.objectives.settings import METHODS, Method
 
 MODEL = "model.fairneck"
+_UNFINISHED = ".unfinished"
 _HELD_OUT = 0.25
 
 
@@ -67,7 +71,8 @@ def _method(name: str | None, weights: dict[str, Any]) -> type[Method] | None:
     if (kind := kinds.get(name.lower().replace("-", ""))) is None:
         raise InputError(f"There is no method {name!r}. Choose from {', '.join(kinds)}.")
     if unknown := [weight for weight in given if weight not in kind().get_params()]:
-        raise InputError(f"{name} has no --{unknown[0]}. It takes --{', --'.join(kind().get_params())}.")
+        taken = ", ".join(f"--{each}" for each in kind().get_params() if each != "base")
+        raise InputError(f"{name} has no --{unknown[0]}. It takes {taken or 'no weights'}.")
     return kind
 
 
@@ -77,31 +82,54 @@ def demo(out: Path) -> None:
         f"Data: {CREDIT}.\nAsked: predict income, with a gap between the sexes of at most 0.05 for any model on Z.\n"
     )
     columns = inputs.Columns("income", ["sex"])
-    training, test = (columns.split(fn.load_adult(split)) for split in ("train", "test"))
-    _fit(fn.FairEncoder(fn.Budget(demographic_parity=0.05), random_state=0), training, test, out, {"credit": CREDIT})
-
-
-def fit(source: inputs.Source, objective: fn.Budget | Method, model: FairEstimator, out: Path) -> None:
-    inputs.check_outputs([out / name for name in (MODEL, *inputs.REPORTS)], source.paths)
-    training, test = source.read()
-    keeps_rows = test is None and not isinstance(objective, fn.Budget)
+    training, test = (columns.split(fn.load_adult(split), out) for split in ("train", "test"))
     _fit(
-        model.set_params(objective=objective, certify_fraction=_HELD_OUT if keeps_rows else None),
+        fn.FairEncoder(fn.Budget(demographic_parity=0.05), random_state=0),
         training,
         test,
         out,
-        {},
+        False,
+        {"credit": CREDIT},
     )
 
 
+def fit(source: inputs.Source, objective: fn.Budget | Method, model: FairEstimator, out: Path, show_rows: bool) -> None:
+    inputs.check_outputs([out / name for name in (MODEL, *inputs.REPORTS)], source.paths)
+    _check_image_options(source, model)
+    training, test = source.read()
+    keeps_rows = test is None and not isinstance(objective, fn.Budget)
+    model.set_params(objective=objective, certify_fraction=_HELD_OUT if keeps_rows else None)
+    if model.fine_tune and model.work_dir is None:
+        model.set_params(work_dir=out / _UNFINISHED)
+    # Checkpoints outlive a kill, so that the same command resumes, but not a run that has ended.
+    try:
+        _fit(model, training, test, out, show_rows, {})
+    except (InputError, BudgetError):
+        shutil.rmtree(out / _UNFINISHED, ignore_errors=True)
+        raise
+    shutil.rmtree(out / _UNFINISHED, ignore_errors=True)
+
+
+def _check_image_options(source: inputs.Source, model: FairEstimator) -> None:
+    if (model.backbone or model.image_size or model.fine_tune) and not source.columns.images:
+        raise InputError("--backbone, --image-size and --fine-tune need the column of paths. Add --images COL.")
+    if source.columns.images and model.backbone is None:
+        model.set_params(backbone=DEFAULT_BACKBONE)
+
+
 def _fit(
-    model: FairEstimator, training: dict[str, Any], test: dict[str, Any] | None, out: Path, origin: dict[str, str]
+    model: FairEstimator,
+    training: dict[str, Any],
+    test: dict[str, Any] | None,
+    out: Path,
+    show_rows: bool,
+    origin: dict[str, str],
 ) -> None:
     model.fit(**training)
     terminal.columns(model.columns_)
     report = fn.report_on(model, **training, test=test)
     report.provenance.update(origin)
-    texts = dict(zip(inputs.REPORTS, (report.to_html(), report.to_json()), strict=True))
+    texts = dict(zip(inputs.REPORTS, (report.to_html(show_rows=show_rows), report.to_json()), strict=True))
     model.save(out / MODEL)
     inputs.write_texts(out, texts)
     terminal.report(report)
@@ -118,12 +146,13 @@ def sweep(
     out: Path,
 ) -> None:
     inputs.check_outputs([out / name for name in (MODEL, "results.csv", *inputs.REPORTS)], source.paths)
+    _check_image_options(source, model)
     training, test = source.read()
     if not (source.columns.sensitive or source.columns.private):
         raise InputError("Name the attribute to protect, with --sensitive or --private.")
     if test is None:
         people = People.shuffled(
-            gather(training["X"], ids=training.get("ids")), np.random.default_rng(model.random_state)
+            gather(pd.DataFrame(training["X"]), ids=training.get("ids")), np.random.default_rng(model.random_state)
         )
         parts = (people.between(_HELD_OUT, 1), people.between(0, _HELD_OUT))
         training, test = ({name: frame.take(part.rows) for name, frame in training.items()} for part in parts)

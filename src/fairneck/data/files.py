@@ -211,7 +211,10 @@ def _parse(body: str, separator: str, width: int, n_skipped: int, path: Path) ->
             # Only the single-threaded reader knows the number of a bad row.
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 24),
             pyarrow.csv.ParseOptions(
-                separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged_row
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_ragged_row,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )

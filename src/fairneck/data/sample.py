@@ -123,7 +123,7 @@ def align(**named: Any) -> list[Any]:
                 f"Give them one index, or pass {name}.to_numpy() to pair them by position."
             )
         frames[name] = frames[name].loc[wanted]
-    return [frames.get(name) for name in named]
+    return [frames[name].set_axis(frames[first].index) if name in frames else None for name in named]
 
 
 def id_text(ids: pd.DataFrame) -> NDArray[np.object_]:

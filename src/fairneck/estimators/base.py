@@ -20,7 +20,7 @@ from fairneck.data.roles import Roles, take_contrasts
 from fairneck.data.sample import Sample, gather
 from fairneck.data.schema import Table
 from fairneck.data.splits import People
-from fairneck.errors import FairneckWarning, InputError
+from fairneck.errors import FairneckWarning, InputError, StrayValuesWarning
 from fairneck.estimators import model_file
 from fairneck.estimators.checks import check_count, objective_for, options_of
 from fairneck.estimators.fitting import Fitter, Outcome, evidence_of
@@ -32,7 +32,6 @@ from fairneck.training.embedding import embedded
 from fairneck.training.stacks import Options
 
 _MOST_BIN_ROWS = 2000
-# A stray value in a large table is no drift, and a warning about each would teach users to ignore them.
 _NOTABLE_DRIFT = 0.005
 
 
@@ -252,8 +251,11 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
     def _read_new(self, sample: Sample) -> Table:
         table = self._read(sample)
         drift = self.fitted_.schema.drift(table) if table.identity is None else {}
-        if any(sum(counts.values()) > _NOTABLE_DRIFT * len(table) for counts in drift.values()):
-            warnings.warn(describe_drift(drift, len(table)), FairneckWarning, stacklevel=4)
+        if drift:
+            is_stray = all(sum(counts.values()) <= _NOTABLE_DRIFT * len(table) for counts in drift.values())
+            warnings.warn(
+                _describe_drift(drift, len(table)), StrayValuesWarning if is_stray else FairneckWarning, stacklevel=4
+            )
         return table
 
     def _read_unseen(self, sample: Sample) -> Table:
@@ -289,7 +291,7 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         raise NotImplementedError
 
 
-def describe_drift(drift: dict[str, dict[str, int]], n_rows: int) -> str:
+def _describe_drift(drift: dict[str, dict[str, int]], n_rows: int) -> str:
     found = [f"{name!r} has {count:,} {kind}" for name, counts in drift.items() for kind, count in counts.items()]
     return (
         f"Of {n_rows:,} rows, some have values unlike those in fit: {'; '.join(found[:20])}. A certificate holds only "

@@ -30,7 +30,7 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
     """
 
     decides = False
-    __metadata_request__transform: ClassVar = {"sensitive_features": True}
+    __metadata_request__transform: ClassVar = {"sensitive_features": True, "ids": True, "key": True}
 
     def transform(
         self, X: Any, *, sensitive_features: Any = None, ids: Any = None, key: bytes | None = None
@@ -53,7 +53,10 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         private_features: Any = None,
         ids: Any = None,
         sample_weight: Any = None,
+        key: bytes | None = None,
     ) -> NDArray[np.float32]:
+        if key is not None:
+            check_key(key, has_ids=ids is not None)
         self.fit(
             X,
             y,
@@ -62,8 +65,8 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
             ids=ids,
             sample_weight=sample_weight,
         )
-        sample = self._gather(X, None, sensitive_features)
-        return self._release(sample, self._read(sample), None)
+        sample = self._gather(X, None, sensitive_features, None, ids)
+        return self._release(sample, self._read(sample), key)
 
     def reconstruct(self, X: Any, *, private_features: Any = None, sensitive_features: Any = None) -> NDArray[np.uint8]:
         """Images decoded from one draw of Z each, as (images, size, size, 3).

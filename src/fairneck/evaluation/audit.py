@@ -151,6 +151,5 @@ def audit_sample(Z: Any, X: Any, y: Any, sensitive: Any, private: Any, ids: Any)
     """Z, and the rest lined up with it. Without X, the sample's X is Z."""
     if sensitive is None and private is None:
         raise InputError("An audit needs an attribute. Pass sensitive_features= or private_features=.")
-    frames = align(Z=Z, X=X, y=y, sensitive_features=sensitive, private_features=private, ids=ids)
-    z, raw, *rest = (None if frame is None else frame.set_axis(frames[0].index) for frame in frames)
+    z, raw, *rest = align(Z=Z, X=X, y=y, sensitive_features=sensitive, private_features=private, ids=ids)
     return z, gather(z if raw is None else raw, *rest)

@@ -13,6 +13,7 @@ from fairneck.networks.predictor import Predictor, averaging
 from fairneck.networks.stack import Stack
 from fairneck.objectives.settings import Objective
 
+_CAPACITY_STIFFNESS = 0.15
 LEAK_WEIGHTS = {PARITY: "parity", ODDS: "odds", ATTACK: "privacy"}
 
 # Tensors with rows on the first axis. `training.stacks` lists the names.
@@ -35,6 +36,7 @@ class Loss:
         self.alpha, self.complement = (each.to(device) for each in orders(alpha, torch.float32))
         self.beta1, self.beta2, self.beta3, self.mmd = map(column, ("beta1", "beta2", "beta3", "mmd"))
         self.adversary = column("adversary")
+        self.capacity = column("capacity") if any(each.capacity for each in objectives) else None
         self.has_mmd = any(each.mmd for each in objectives)
         weights = [column(LEAK_WEIGHTS[field]) for field in contrasts]
         self.leak_weights = torch.stack(weights, dim=1) if weights else torch.zeros(len(objectives), 0)
@@ -69,6 +71,10 @@ class Loss:
             x = [batch["pixels"]] if isinstance(stack.decoder, ImageDecoder) else [batch["x_numbers"], batch["x_codes"]]
             errors = errors + self.beta3 * stack.decoder(z, *x, batch.get("given"), weights)
         total = errors + (compression.square() if self.objectives[0].squared else compression)
+        if self.capacity is not None:
+            # Each nat over costs a share of all the errors, so the cap binds whatever their scale.
+            excess = (compression - self.capacity).relu() * (self.capacity > 0)
+            total = total + _CAPACITY_STIFFNESS * errors.detach().abs() * excess.square() / (1 + excess)
         if stack.adversary is not None:
             total = total + self._adversary_term(stack.adversary, z, batch, leak_share)
         if self.has_leak:

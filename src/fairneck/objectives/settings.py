@@ -39,7 +39,9 @@ class Objective(Method):
         + mmd MMD²(Z; S) - adversary NLL(s | z, y)
 
     `squared` squares the first term (eq. 4.9), and `class_prior` lets the prior's mean depend on y (eq. 4.10).
-    `augment` adds decoded rows for the rare cells of Y and S. Where no private attribute is given, the sensitive one takes its place.
+    A `capacity` above 0 holds the first term to about that many nats.
+    `augment` adds decoded rows for the rare cells of Y and S.
+    Where no private attribute is given, the sensitive one takes its place.
     """
 
     alpha: float = 1.0
@@ -52,6 +54,7 @@ class Objective(Method):
     privacy: float = 0.0
     mmd: float = 0.0
     adversary: float = 0.0
+    capacity: float = 0.0
     decoder_given: Literal["private", "sensitive", "nothing"] = "private"
     reads_sensitive: bool = False
     squared: bool = False

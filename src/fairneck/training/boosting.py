@@ -110,7 +110,7 @@ def _fit_score(task: Task, table: Table, given: NDArray[np.int64], folds: Folds,
         for rows in taught
     ]
     settings = _settings(task.n_classes, len(values), values.shape[1], seed)
-    if min(map(len, taught)) < 2 * settings["min_data_in_leaf"]:
+    if min(map(len, taught)) < 4 * settings["min_data_in_leaf"]:
         return Score(
             task.name, task.n_classes == 0, task.n_given_classes, [Booster(*each[:2], no_trees) for each in linear]
         )
@@ -138,9 +138,9 @@ def _settings(n_classes: int, n_rows: int, n_columns: int, seed: int) -> dict[st
         "num_class": n_classes if n_classes > 2 else 1,
         "num_leaves": int(np.clip(n_rows**0.5 / 14, 4, MAX_LEAVES)),
         "learning_rate": float(np.clip(n_rows**0.5 / 700, 0.1, 0.2)),
-        "feature_fraction": 1.0 if n_columns < 6 else min(0.5, 64 / n_columns),
-        "lambda_l2": 5,
-        "min_data_in_leaf": 10,
+        "feature_fraction": 1.0 if n_columns < 6 else min(0.35, 64 / n_columns),
+        "lambda_l2": 2,
+        "min_data_in_leaf": 5,
         "max_bin": 255 if n_columns < 64 else 63,
         "max_cat_to_onehot": 255,
         "bin_construct_sample_cnt": 50_000,
@@ -163,6 +163,6 @@ def _boost_while_it_helps(booster: lightgbm.Booster, held: lightgbm.Dataset) -> 
     losses = [booster.eval_valid()[0][2]]
     while len(losses) <= _MOST_ROUNDS and not booster.update():
         losses.append(booster.eval_valid()[0][2])
-        if len(losses) > 15 and min(losses[-15:]) > 0.999 * min(losses[:-15]):
+        if len(losses) > 15 and min(losses[-15:]) > 0.9995 * min(losses[:-15]):
             break
     return int(np.argmin(losses))

@@ -18,7 +18,6 @@ from fairneck.training.boosting import fit_scorer
 from fairneck.training.loop import evaluate, take, train
 from fairneck.training.planning import Plan
 from fairneck.training.problem import Problem
-from fairneck.training.published import default_latent
 from fairneck.training.search import Candidate
 from fairneck.training.stacks import Options, Setup, set_up
 from fairneck.training.steering import Gauge, Steering
@@ -50,12 +49,16 @@ def encoder_ladder(plan: Plan, problem: Problem, options: Options) -> list[Candi
         inputs = Features.fit(problem.schema, table)
         given = "private" if problem.cohort.roles.private else "sensitive"
         dense, base = inputs(table), Objective(beta3=_RECONSTRUCTION_WEIGHT, decoder_given=given)  # type: ignore[arg-type]
-        hidden, latent = [64], default_latent(problem, base)
-        schedule = options.schedule(n_rows, batch_size=1024, n_steps=800, rate=0.01)
+        hidden, latent = [64], 8
+        schedule = options.schedule(n_rows, batch_size=1024, n_steps=int(np.clip(n_rows // 10, 250, 800)), rate=0.01)
     objectives = [
         replace(base, **{LEAK_WEIGHTS[field]: _first_weight(base, aims[field][rung]) for field in fields})  # type: ignore[arg-type]
         for rung in range(len(_ROOM_SHARES) + 1)
     ]
+    if not target:
+        objectives = [
+            replace(each, capacity=_capacity(aims, rung, plan, problem, share)) for rung, each in enumerate(objectives)
+        ]
     # One more member compresses everything away. Its errors are what knowing nothing costs.
     objectives.append(replace(base, beta1=base.beta1 * _BLIND, beta3=base.beta3 * _BLIND))
     setup = set_up(objectives, problem, dense, options, hidden, latent, "tanh")
@@ -80,9 +83,6 @@ def encoder_ladder(plan: Plan, problem: Problem, options: Options) -> list[Candi
     stack.blurs[: len(blurs)] = blurs
     usefulness = _usefulness(stack, replace(setup, loss=setup.loss.select(members)), schedule.batch_size, options.seed)
     usefulness[trained.diverged[members]] = 0
-    if not target:
-        # With no limit Z can copy X, which is no yardstick for a Z that can be certified.
-        usefulness[-2] = min(usefulness[-2], 1.01 * max(usefulness[:-2].max(), 0.1))
     distances = {field: gauge(stack, steering.rng, n_draws=512) for field, gauge in gauges.items()}
     stack = stack.cpu()
     return [
@@ -109,6 +109,19 @@ def _aims(field: str, plan: Plan, problem: Problem, share: float) -> Floats:
         aims = np.add.outer(_LOWEST_AIMS, (0.8 * plan.margins(field, 1, problem.seen.one_each)).clip(0.004, 1))
     aims[..., np.eye(aims.shape[-1], dtype=bool)] = 1
     return np.concatenate([aims, np.full_like(aims[:2], np.inf)])
+
+
+def _capacity(aims: dict[str, Floats], rung: int, plan: Plan, problem: Problem, share: float) -> float:
+    """The nats about X that the certifying rows can vouch for.
+
+    Z with I nats has about exp(I) distinguishable values, and chance alone makes the groups differ in each.
+    Far past this cap no two rows overlap, and the leak term has no gradient left.
+    """
+    ratios = [
+        aim[min(rung, len(_ROOM_SHARES) - 1)] / plan.margins(field, share, problem.seen.one_each).clip(1e-3, 1)
+        for field, aim in aims.items()
+    ]
+    return float(np.log1p(10 * min(map(np.min, ratios)) ** 2) + 1.2)
 
 
 def _first_weight(base: Objective, aims: Floats) -> float:

@@ -139,6 +139,7 @@ def rule_ladder(plan: Plan, problem: Problem, options: Options) -> list[Candidat
     rows = problem.seen.one_each[:_MOST_ROWS]
     scores = {name: values[np.searchsorted(problem.seen.rows, rows)] for name, values in scores.items()}
     target, labels = scores[TARGET][:, 0], cohort.roles.target.groups(cohort.sample.y).take(rows)
+    weights = cohort.sample.row_weights[rows]
     share = len(problem.certifying.one_each) / len(cohort.people)
     limits = [
         _Limit(
@@ -149,7 +150,7 @@ def rule_ladder(plan: Plan, problem: Problem, options: Options) -> list[Candidat
         for field in fields
     ]
     if len(scores) == 1:
-        usefulness = _informedness(target.argmax(axis=1), Contrast(labels))
+        usefulness = _informedness(target.argmax(axis=1), labels.codes, weights)
         return [Candidate(Rule(scorer, [], np.zeros((0, target.shape[1]))), usefulness, {ODDS: np.zeros(1)}, {})]
     pricer = _Pricer(target, cell_probabilities(scores, fields), limits)
     free_rates = pricer.true_rates()
@@ -158,7 +159,9 @@ def rule_ladder(plan: Plan, problem: Problem, options: Options) -> list[Candidat
         decisions = pricer.adjusted(pricer.multipliers).argmax(axis=0)
         gaps = [limit.gaps(rates).max(axis=-1) for limit, rates in zip(limits, pricer.true_rates(), strict=True)]
         rule = Rule(scorer, fields, pricer.prices(pricer.multipliers) / pricer.mass)
-        return Candidate(rule, _informedness(decisions, Contrast(labels)), dict(zip(fields, gaps, strict=True)), {})
+        return Candidate(
+            rule, _informedness(decisions, labels.codes, weights), dict(zip(fields, gaps, strict=True)), {}
+        )
 
     def aim(field: str, limit: _Limit, rates: Floats, free: Floats, rung: int) -> Floats:
         if field not in plan.budget.limits:
@@ -188,8 +191,8 @@ def _comparable(contrast: Contrast) -> Contrast:
     return Contrast(Groups(codes, contrast.groups.names), contrast.strata)
 
 
-def _informedness(decisions: NDArray[np.intp], labels: Contrast) -> float:
+def _informedness(decisions: NDArray[np.intp], labels: NDArray[np.int64], weights: Floats) -> float:
     """Balanced accuracy above chance. It is zero for a rule that gives everyone the same decision."""
-    sizes = labels.sizes[0]
-    recalls = count_decisions(decisions, len(sizes), labels)[0].diagonal()[sizes > 0] / sizes[sizes > 0]
-    return float(recalls.mean() - 1 / len(recalls))
+    totals, right = (np.bincount(labels + 1, each)[1:] for each in (weights, weights * (decisions == labels)))
+    recalls = right[totals > 0] / totals[totals > 0]
+    return float(recalls.mean() - 1 / len(recalls)) if len(recalls) else 0.0

@@ -15,7 +15,7 @@ from fairneck.training.loop import LEAK_RAMP
 
 _UPDATES = 24
 _GAIN = 0.6
-_MOST_GROWTH = 4.0
+_MOST_GROWTH = 6.0
 _GAUGE_ROWS = 24_000
 _GAUGE_DRAWS = 192
 

@@ -1,0 +1,51 @@
+"""RFIB as its papers' authors write such code: a DataLoader, eager float32, one model at a time."""
+
+import torch
+from PIL import Image
+from torch import nn
+from torch.nn.functional import cross_entropy
+from torch.utils.data import DataLoader, Dataset
+
+
+class PlainRFIB(nn.Module):
+    def __init__(self, trunk, width, latent, alpha):
+        super().__init__()
+        self.trunk, self.alpha = trunk, alpha
+        self.out, self.head, self.fair_head = (
+            nn.Linear(width, 2 * latent),
+            nn.Linear(latent, 2),
+            nn.Linear(latent + 1, 2),
+        )
+
+    def sample(self, x):
+        mean, log_variance = self.out(self.trunk(x)).chunk(2, dim=1)
+        return mean + (log_variance / 2).exp() * torch.randn_like(mean), mean, log_variance
+
+    def forward(self, x, y, s):
+        z, mean, log_variance = self.sample(x)
+        blend = self.alpha + (1 - self.alpha) * log_variance.exp()
+        divergence = self.alpha * mean**2 / blend + blend.log() / (1 - self.alpha) - log_variance
+        fair = cross_entropy(self.fair_head(torch.cat([z, s[:, None]], dim=1)), y)
+        return divergence.sum(1).mean() / 2 + cross_entropy(self.head(z), y) + 30 * fair
+
+
+class Rows(Dataset):
+    def __init__(self, x, y, s, transform=None):
+        self.x, self.y, self.s, self.transform = x, torch.tensor(y).long(), torch.tensor(s).float(), transform
+
+    def __len__(self):
+        return len(self.y)
+
+    def __getitem__(self, row):
+        x = self.x[row] if self.transform is None else self.transform(Image.open(self.x[row]).convert("RGB"))
+        return x, self.y[row], self.s[row]
+
+
+def train_plainly(model, rows, batch_size, epochs, rate):
+    optimiser = torch.optim.Adam(model.parameters(), rate)
+    for _ in range(epochs):
+        for batch in DataLoader(rows, batch_size, shuffle=True):
+            optimiser.zero_grad()
+            model(*batch).backward()
+            optimiser.step()
+    return model.eval()
