@@ -16,6 +16,7 @@ _MISSING_VALUES = [*MISSING_LABELS, "na", "none", "nat", "-", "."]
 _PLAIN_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _GROUPED_NUMBER = r"[+-]?[1-9]\d{0,2}(?:[, '\x{2019}\x{a0}\x{202f}]\d{3})+(?:\.\d*)?"
 _IS_PLAIN_NUMBER = re.compile(_PLAIN_NUMBER, re.ASCII).fullmatch
+_DIGIT = re.compile(r"\d")
 _LOOKS_LIKE_DATE = (
     r"(?:\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}"
     r"|[a-z]{3,9} \d\d?,? \d{4})(?:[ t]\d.*)?"
@@ -43,12 +44,17 @@ def label_key(value: object) -> str:
     return (text.lstrip("0") or "0") if text.isdigit() else text
 
 
-def distinct_labels(column: pd.Series) -> tuple[NDArray[np.intp], list[str], list[Any]]:
-    """Each row's index into the distinct cells, then those cells' keys and the cells as written."""
+def _factorize(column: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
     try:
         codes, cells = pd.factorize(column)
     except TypeError as error:
         raise InputError(f"Column {column.name!r} holds lists or dicts. Give one value per cell.") from error
+    return codes, cells
+
+
+def distinct_labels(column: pd.Series) -> tuple[NDArray[np.intp], list[str], list[Any]]:
+    """Each row's index into the distinct cells, then those cells' keys and the cells as written."""
+    codes, cells = _factorize(column)
     written = cells.tolist()
     # Empty cells get code -1, which picks the last entry.
     return codes % (len(written) + 1), [*map(label_key, written), MISSING], [*written, None]
@@ -64,6 +70,11 @@ def label_codes(column: pd.Series, keys: list[str], other: int, missing: int) ->
 def _distinct_text(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
     codes, cells = pd.factorize(column.astype("string[pyarrow]").fillna(MISSING))
     return codes, pd.Series(cells).str.strip().str.lower()
+
+
+def _has_digits(column: pd.Series) -> bool:
+    """A quick way out for columns of words."""
+    return any(map(_DIGIT.search, map(str, _factorize(column)[1])))
 
 
 def parse_numbers(column: pd.Series) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
@@ -95,6 +106,8 @@ def holds_numbers(column: pd.Series) -> bool:
         return False
     if pd.api.types.is_numeric_dtype(column):
         return True
+    if not _has_digits(column):
+        return False
     values, unreadable = parse_numbers(column)
     numbers, others = values[np.isfinite(values)], column[unreadable]
     if len(others) > len(numbers):
@@ -109,7 +122,11 @@ def holds_numbers(column: pd.Series) -> bool:
 def holds_dates(column: pd.Series) -> bool:
     if pd.api.types.is_datetime64_any_dtype(column):
         return True
-    if pd.api.types.is_numeric_dtype(column) or isinstance(column.dtype, pd.CategoricalDtype):
+    if (
+        pd.api.types.is_numeric_dtype(column)
+        or isinstance(column.dtype, pd.CategoricalDtype)
+        or not _has_digits(column)
+    ):
         return False
     codes, text = _distinct_text(column)
     dated = text.str.fullmatch(_LOOKS_LIKE_DATE).to_numpy(bool)[codes]

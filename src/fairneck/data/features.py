@@ -1,6 +1,7 @@
 """A table as the dense input of a network."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,7 @@ _MOST_RAMPED_COLUMNS = 32
 _RAMPS_IN_ALL = 512
 _FEW_VALUES = 256
 _ROWS_PER_RAMP = 30
+_CACHED_ROWS = 1024
 _KNOT_ROWS = 50_000
 
 
@@ -37,6 +39,7 @@ class Features:
         with_gaps = [at for at, column in enumerate(schema.numbers) if column.has_gaps]
         return cls(knots, with_gaps, schema.class_counts)
 
+    @cached_property
     def ramps(self) -> tuple[list[int], NDArray[np.float32], NDArray[np.float32]]:
         """Each ramp's number column, start and width."""
         source = [at for at, knots in enumerate(self.knots) for _ in knots[1:]]
@@ -45,21 +48,23 @@ class Features:
         return source, np.array(starts, dtype=np.float32), np.array(widths, dtype=np.float32)
 
     def __call__(self, table: Table) -> NDArray[np.float32]:
-        numbers = np.where(np.isnan(table.numbers), np.float32(0), table.numbers)
-        source, ramp_starts, ramp_widths = self.ramps()
+        source, ramp_starts, ramp_widths = self.ramps
         # Rare and unseen categories have no feature of their own, so they cannot hit an untrained weight.
-        widths = [numbers.shape[1], len(source), len(self.with_gaps), *(n - 1 for n in self.class_counts)]
-        starts = np.cumsum([0, *widths])
+        counts = np.array(self.class_counts, dtype=np.intp) - 1
+        starts = np.cumsum([0, table.numbers.shape[1], len(source), len(self.with_gaps), *counts])
         dense = np.zeros((len(table), starts[-1]), dtype=np.float32)
-        dense[:, : starts[1]] = numbers.clip(-self.clip, self.clip)
-        ramps = numbers[:, source]
-        ramps -= ramp_starts
-        ramps /= ramp_widths
-        dense[:, starts[1] : starts[2]] = ramps.clip(0, 1, out=ramps)
-        dense[:, starts[2] : starts[3]] = np.isnan(table.numbers[:, self.with_gaps])
-        for codes, start, width in zip(table.codes.T, starts[3:-1], widths[3:], strict=True):
-            rows = np.flatnonzero(codes < width)
-            dense[rows, start + codes[rows]] = 1
+        for first in range(0, len(table), _CACHED_ROWS):
+            part, out = table.take(slice(first, first + _CACHED_ROWS)), dense[first : first + _CACHED_ROWS]
+            is_missing = np.isnan(part.numbers)
+            numbers = np.where(is_missing, np.float32(0), part.numbers)
+            numbers.clip(-self.clip, self.clip, out=out[:, : starts[1]])
+            ramps = numbers.take(source, axis=1)
+            ramps -= ramp_starts
+            ramps /= ramp_widths
+            ramps.clip(0, 1, out=out[:, starts[1] : starts[2]])
+            out[:, starts[2] : starts[3]] = is_missing[:, self.with_gaps]
+            places = part.codes + starts[3:-1] + starts[-1] * np.arange(len(out))[:, None]
+            out.ravel()[places[part.codes < counts]] = 1
         return dense
 
 

@@ -203,8 +203,13 @@ def _parse(body: str, separator: str, width: int, n_skipped: int, path: Path) ->
 
     if not body.strip():
         raise InputError(f"{path} has no rows.")
-    # Arrow takes a quote after a space for text, and would then split inside it.
-    body = body.replace(f'{separator} "', f'{separator}"') if f'"{separator} "' in body[:100_000] else body
+    if f'{separator} "' in body:
+        # Arrow takes a quote after a space for text, and would then split inside it.
+        tidy = io.StringIO()
+        csv.writer(tidy, delimiter=separator).writerows(
+            csv.reader(io.StringIO(body, newline=""), delimiter=separator, skipinitialspace=True)
+        )
+        body = tidy.getvalue()
     try:
         arrow = pyarrow.csv.read_csv(
             pa.py_buffer(body.encode()),
@@ -222,6 +227,13 @@ def _parse(body: str, separator: str, width: int, n_skipped: int, path: Path) ->
         raise (ragged[0] if ragged else error) from None
     table = arrow.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow")).apply(lambda c: c.str.strip())
     table.index = pd.RangeIndex(1, len(table) + len(blank) + 1).difference(blank) + n_skipped
+    # A quote left open swallows the rows after it into one cell.
+    whole_row = rf"\n(?:[^\n{separator}]*[{separator}]){{{min(width - 1, 500)}}}"
+    for _, column in table.items() if '"' in body and width > 2 else ():
+        if (swallowed := column.str.contains(whole_row)).any() and (body.count('"') % 2 or width > 5):
+            raise InputError(
+                f"{path}, row {swallowed.idxmax()} has a quote that is not closed. Close it, or remove it."
+            )
     return table
 
 

@@ -129,6 +129,8 @@ def align(**named: Any) -> list[Any]:
 def id_text(ids: pd.DataFrame) -> NDArray[np.object_]:
     """One spelling per person: 17, 17.0 and "17" are the same id."""
     column = ids.iloc[:, 0]
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
+        return np.array(list(map(str, column.tolist())), dtype=object)
     text = column.astype("string[pyarrow]").str.strip().str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
     missing = (text.fillna("") == "").to_numpy(bool)
     if missing.any():

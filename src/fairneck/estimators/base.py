@@ -144,8 +144,7 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
             parameters["column_types"] = {str(name): kind for name, kind in self.column_types.items()}
         if self.backbone is not None:
             parameters["backbone"] = os.fspath(self.backbone)
-        name = "FairClassifier" if self.decides else "FairEncoder"
-        model_file.write(Path(path), model_file.Contents(name, parameters, self.fitted_))
+        model_file.write(Path(path), model_file.Contents(parameters, self.fitted_))
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write an ONNX model with the preprocessing in it. docs/deploying.md describes its inputs."""

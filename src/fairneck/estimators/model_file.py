@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,7 @@ from fairneck.objectives import settings
 from fairneck.objectives.budget import Budget
 
 FORMAT_VERSION = 1
+MAX_BYTES = 8 << 30
 _OBJECTIVES: dict[str, Any] = {"Budget": Budget, **{each.__name__: each for each in settings.METHODS}}
 
 
@@ -50,7 +53,6 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Contents:
-    estimator: str
     parameters: dict[str, Any]
     fitted: Fitted
 
@@ -71,36 +73,35 @@ def write(path: Path, contents: Contents) -> None:
 def read(path: Path) -> Contents:
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give the path of a model.fairneck file.")
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            header = file.metadata() or {}
-            if header.get("format") != "fairneck":
-                raise ValueError("it has no fairneck header")
-            if header["version"] != str(FORMAT_VERSION):
-                raise InputError(
-                    f"{path} has format version {header['version']:.20}, and this fairneck reads up to "
-                    f"{FORMAT_VERSION}. Upgrade fairneck."
-                )
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES >> 30} GB, more than any fairneck model. Check the path.")
+    with blaming(path), safetensors.safe_open(path, "numpy") as file:
+        header = file.metadata() or {}
+        if header.get("format") != "fairneck":
+            raise ValueError("it has no fairneck header")
+        version = int(header["version"])
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this fairneck reads up to {FORMAT_VERSION}. Upgrade fairneck."
+        )
+    with blaming(path):
+        arrays = safetensors.numpy.load_file(path)
         if _digest(header["model"], arrays) != header["sha256"]:
             raise ValueError("its checksum does not match")
         contents: Contents = decode(json.loads(header["model"]), Contents, arrays)
         contents.parameters["objective"] = _objective(contents.parameters["objective"])
-    except InputError:
-        raise
-    except (
-        safetensors.SafetensorError,
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RuntimeError,
-    ) as error:
+    return contents
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Whatever goes wrong while a file is taken in, the file is the cause."""
+    try:
+        yield
+    except Exception as error:
         raise InputError(
             f"{path} is damaged or is not a fairneck model: {str(error)[:300]}. Copy it anew, or fit again."
         ) from error
-    return contents
 
 
 def _objective(data: Any) -> Any:

@@ -101,7 +101,7 @@ def dense(graph: Graph, features: Features, table: GraphTable) -> list[str]:
     if table.numbers is not None:
         numbers = graph.filled(table.numbers, 0)
         parts.append(graph("Clip", numbers, np.float32(-features.clip), np.float32(features.clip)))
-        source, starts, widths = features.ramps()
+        source, starts, widths = features.ramps
         if source:
             ramps = graph("Div", graph("Sub", graph.columns(numbers, source), starts), widths)
             parts.append(graph("Clip", ramps, np.float32(0), np.float32(1)))

@@ -9,9 +9,6 @@ from torch import Tensor
 
 from fairneck.errors import InputError
 
-# Stands in for 1 - alpha = 0, where log1p(e u) / e tends to u.
-_TINY = 1e-12
-
 
 def renyi_divergence(mean: Any, log_variance: Any, alpha: Any, gamma: Any = 1.0) -> Any:
     """D_alpha(N(mean, diag exp(log_variance)) || N(0, gamma² I)) in nats, summed over the last axis.
@@ -32,7 +29,7 @@ def renyi_divergence(mean: Any, log_variance: Any, alpha: Any, gamma: Any = 1.0)
 
 def orders(alpha: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """alpha and 1 - alpha. The difference is taken in the caller's precision, where it is still exact."""
-    return alpha.to(dtype), torch.where(alpha == 1, _TINY, 1 - alpha).to(dtype)
+    return alpha.to(dtype), (1 - alpha).to(dtype)
 
 
 def log_variance_ceiling(alpha: float) -> float:
@@ -54,10 +51,11 @@ class _Renyi(torch.autograd.Function):
         variance = log_variance.exp()
         excess = variance - 1
         blend = torch.addcmul(alpha, complement, variance)
-        log_blend = torch.where(blend < 0.5, blend.log(), (complement * excess).log1p())
+        # log(blend) / (1 - alpha) is excess times this ratio, which is smooth and tends to 1 at alpha = 1.
+        ratio = blend.log().div_(blend - 1).nan_to_num_(nan=1)
         slope = alpha * mean / blend
         context.save_for_backward(slope, (alpha * excess - complement * variance * slope * mean) / (2 * blend))
-        terms = (slope * mean + log_blend / complement - log_variance) * ((alpha > 0) / 2)
+        terms = (torch.addcmul(ratio.mul_(excess), slope, mean) - log_variance) * ((alpha > 0) / 2)
         return terms.masked_fill_(blend <= 0, math.inf)
 
     @staticmethod

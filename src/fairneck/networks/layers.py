@@ -16,7 +16,9 @@ _WORTH_ONEDNN = 1 << 22
 
 def _times_transpose(left: Tensor, right: Tensor) -> Tensor:
     if _HAS_ONEDNN and left.is_cpu and left.dtype == torch.float32 and left.numel() * len(right) > _WORTH_ONEDNN:
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+        # It is a hundred times slower on rows with gaps between them.
+        right = right if right.T.is_contiguous() else right.contiguous()
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(left.contiguous(), right, None, "none", [], "")
         return product
     return left @ right.T
 

@@ -16,7 +16,6 @@ from fairneck.networks.scores import Floats, Scorer
 from fairneck.networks.stack import Stack
 
 TARGET = "target"
-_CHUNK_ROWS = 16_384
 SOFTNESS = 0.005
 
 
@@ -34,8 +33,10 @@ class Encoder:
         """In float64, so that a row's result does not depend on the rows beside it."""
         shape = (1, self.stack.shape.latent, len(table))
         channel = Channel(torch.empty(shape, dtype=torch.float64), torch.empty(shape, dtype=torch.float64))
-        for start in range(0, len(table), _CHUNK_ROWS):
-            rows = slice(start, start + _CHUNK_ROWS)
+        # Dense features should stay in cache; trees want many rows for each fold.
+        size = 32_768 if isinstance(self.inputs, Scorer) else 2048
+        for start in range(0, len(table), size):
+            rows = slice(start, start + size)
             part = table.take(rows)
             dense = self.inputs.features(self.inputs(part)) if isinstance(self.inputs, Scorer) else self.inputs(part)
             dense = with_sensitive(dense, None if sensitive is None else sensitive[rows])

@@ -16,12 +16,16 @@ _LARGEST_LOGIT = 30.0
 
 @dataclass(frozen=True)
 class Outputs:
-    """The columns or the image to predict, and the width of what is given beside Z."""
+    """The columns or the image to predict, and the width of what is given beside Z.
+
+    With `brier`, one column of classes is scored by squared error, which cares less about rows that are clear cases.
+    """
 
     n_numbers: int
     class_counts: list[int]
     n_given: int = 0
     image_size: int = 0
+    brier: bool = False
 
 
 class Predictor(nn.Module):
@@ -68,7 +72,10 @@ class Predictor(nn.Module):
 
     def _categorical(self, logits: Tensor, codes: Tensor, usable: Tensor) -> Tensor:
         chosen = (codes.clamp(min=0) + self.first_class).expand(len(logits), -1, -1)
-        if len(codes) == 1:
+        if self.outputs.brier:
+            probabilities = logits.softmax(1)
+            losses = 1 - 2 * probabilities.gather(1, chosen) + probabilities.square().sum(1, keepdim=True)
+        elif len(codes) == 1:
             losses = -logits.log_softmax(1).gather(1, chosen)
         else:
             logits = logits.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)

@@ -10,7 +10,7 @@ from fairneck.data.features import CLIP
 from fairneck.data.schema import Table
 from fairneck.networks.trees import Trees
 
-FOLDS = 5
+FOLDS = 10
 Floats = NDArray[np.float64]
 # Trees see a missing number as one below all others.
 MISSING_NUMBER = -1e7

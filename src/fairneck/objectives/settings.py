@@ -22,7 +22,7 @@ class Method(BaseEstimator):  # type: ignore[misc]
                 if not isinstance(value, Method):
                     raise InputError(f"base must be a method such as RFIB(), not {value!r}.")
                 value.check()
-            if name in ("base", "decoder_given", "reads_sensitive", "squared", "class_prior", "augment"):
+            if name in ("base", "decoder_given", "reads_sensitive", "squared", "class_prior", "augment", "brier"):
                 continue
             positive = name in ("gamma", "beta")
             if not isinstance(value, Real) or not 0 <= float(value) < math.inf or (positive and value == 0):
@@ -39,6 +39,7 @@ class Objective(Method):
         + mmd MMD²(Z; S) - adversary NLL(s | z, y)
 
     `squared` squares the first term (eq. 4.9), and `class_prior` lets the prior's mean depend on y (eq. 4.10).
+    `brier` scores classes by squared error in place of NLL.
     A `capacity` above 0 holds the first term to about that many nats.
     `augment` adds decoded rows for the rare cells of Y and S.
     Where no private attribute is given, the sensitive one takes its place.
@@ -60,6 +61,7 @@ class Objective(Method):
     squared: bool = False
     class_prior: bool = False
     augment: bool = False
+    brier: bool = False
 
     def terms(self) -> "Objective":
         if self.decoder_given not in ("private", "sensitive", "nothing"):

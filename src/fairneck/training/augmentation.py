@@ -39,7 +39,7 @@ def augmented(problem: Problem, features: Features, options: Options, in_pixels:
     )
     # Strong compression leaves the group to the decoder's other input.
     objective = Objective(
-        beta3=1.0 if images is None else 60 / images.store.shape[1] ** 2, decoder_given="sensitive", parity=30
+        beta3=1.0 if images is None else 60 / images.store.shape[1] ** 2, decoder_given="sensitive", odds=30
     )
     own = replace(
         options, latent_dim=None, hidden=None, batch_size=None, max_epochs=None, learning_rate=None, patience=None

@@ -127,7 +127,7 @@ def _fit_score(task: Task, table: Table, given: NDArray[np.int64], folds: Folds,
         return Booster(weight, bias, Trees.from_lightgbm(booster.dump_model(n_rounds)) if n_rounds else no_trees)
 
     # A thread per fold is faster than threads within a tree, which also stall badly on a busy machine.
-    with ThreadPoolExecutor(FOLDS) as pool:
+    with ThreadPoolExecutor(min(FOLDS, torch.get_num_threads())) as pool:
         return Score(task.name, task.n_classes == 0, task.n_given_classes, list(pool.map(fit_fold, range(FOLDS))))
 
 
@@ -161,7 +161,8 @@ def _subset(everything: lightgbm.Dataset, rows: NDArray[np.intp], start: Floats)
 def _boost_while_it_helps(booster: lightgbm.Booster, held: lightgbm.Dataset) -> int:
     booster.add_valid(held, "held")
     losses = [booster.eval_valid()[0][2]]
-    while len(losses) <= _MOST_ROUNDS and not booster.update():
+    # A few held rows can keep improving by luck, so they vouch for only a few rounds.
+    while len(losses) <= min(_MOST_ROUNDS, 20 + held.num_data() // 3) and not booster.update():
         losses.append(booster.eval_valid()[0][2])
         if len(losses) > 15 and min(losses[-15:]) > 0.9995 * min(losses[:-15]):
             break

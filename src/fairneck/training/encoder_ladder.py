@@ -23,12 +23,12 @@ from fairneck.training.stacks import Options, Setup, set_up
 from fairneck.training.steering import Gauge, Steering
 
 # For a number, shares of the room that the margin leaves. For "lowest", distances beyond chance.
-_ROOM_SHARES = np.array([0.25, 0.5, 0.68, 0.82, 0.95])
+_ROOM_SHARES = np.array([0.3, 0.52, 0.7, 0.86, 1.02])
 _LOWEST_AIMS = np.array([0.0, 0.04, 0.1, 0.2, 0.4])
 # The safest member, with this much more noise, stands in if chance makes it fail on the certifying rows.
 _BLURS = [1.0, 0.3, 0.08]
 _BLIND = 1e-4
-_TARGET_WEIGHT = 100.0
+_TARGET_WEIGHT = 400.0
 _RECONSTRUCTION_WEIGHT = 4.0
 
 
@@ -40,7 +40,7 @@ def encoder_ladder(plan: Plan, problem: Problem, options: Options) -> list[Candi
     inputs: Features | Scorer
     if target:
         inputs, scores = fit_scorer(problem, fields, options.seed, options.progress)
-        dense, base = inputs.features(scores), Objective(beta1=_TARGET_WEIGHT)
+        dense, base = inputs.features(scores), Objective(beta1=_TARGET_WEIGHT, brier=True)
         n_classes = 2 if target.variables[0].is_continuous else len(target.combinations)
         hidden, latent = [16, 16], int(np.clip(n_classes - 1, 2, 8))
         schedule = options.schedule(n_rows, batch_size=1024, n_steps=400, rate=0.02)
@@ -126,7 +126,7 @@ def _capacity(aims: dict[str, Floats], rung: int, plan: Plan, problem: Problem, 
 
 def _first_weight(base: Objective, aims: Floats) -> float:
     """The leak term is about 2 TV², so the weight that holds a distance falls as one over it."""
-    return float((base.beta1 + base.beta3) * (0.1 if base.beta1 else 0.7) / aims.min())
+    return float((base.beta1 + base.beta3) * (0.065 if base.beta1 else 0.7) / aims.min())
 
 
 def _alike(setup: Setup) -> torch.Tensor:
@@ -137,7 +137,7 @@ def _alike(setup: Setup) -> torch.Tensor:
 
 
 def _usefulness(stack: Stack, setup: Setup, batch_size: int, seed: int) -> Floats:
-    """The nats per validation row that each member gains over the last, less what luck could give."""
+    """What each member gains per validation row over the last, less what luck could give."""
     rows = setup.validation or setup.fitting
     n_rows = len(rows["inputs"])
     # Few rows are read several times, so that the noise of Z does not decide.

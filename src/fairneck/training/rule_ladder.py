@@ -166,7 +166,9 @@ def rule_ladder(plan: Plan, problem: Problem, options: Options) -> list[Candidat
     def aim(field: str, limit: _Limit, rates: Floats, free: Floats, rung: int) -> Floats:
         if field not in plan.budget.limits:
             chance = limit.standard_errors(rates, limit.contrast.sizes.astype(float))
-            return np.asarray(np.maximum(_LOWEST_SHARES[rung] * limit.gaps(free).max(), 0.3 * chance))
+            # The gap is the largest over the classes, so closing one below another's noise buys nothing.
+            chance = np.broadcast_to(chance.max(axis=(0, 3), keepdims=True), chance.shape)
+            return np.asarray(np.maximum(_LOWEST_SHARES[rung] * limit.gaps(free).max(), chance))
         clearance = _CLEARANCES[rung if len(plan.budget.limits) == len(fields) else min(rung, 2)]
         errors = limit.standard_errors(rates, limit.certifying_sizes)
         return (as_distance(field, plan.budget.limits[field]) - (plan.standard_errors + clearance) * errors).clip(0)

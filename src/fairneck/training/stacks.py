@@ -72,6 +72,7 @@ def switches(objective: Objective) -> tuple[object, ...]:
         compares,
         bool(objective.adversary),
         objective.augment,
+        objective.brier,
     )
 
 
@@ -120,7 +121,7 @@ def set_up(
         if not any(getattr(each, weight) for each in objectives):
             return None
         classes = [arrays["y_features"].shape[1]] * arrays["y_codes"].shape[1]
-        return Outputs(arrays["y_numbers"].shape[1], classes, n_given)
+        return Outputs(arrays["y_numbers"].shape[1], classes, n_given, brier=first.brier)
 
     def width(name: str) -> int:
         return int(arrays[name].shape[1]) if name in arrays else 0
