@@ -1,6 +1,7 @@
 """Read the cells of one column as labels, numbers or dates."""
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -30,8 +31,8 @@ _DATE_FORMATS = ["ISO8601", *(day + time for day in _DAY_FORMATS for time in (""
 
 
 def name_key(name: object) -> str:
-    """A name or label with letter case and spacing taken out."""
-    return " ".join(str(name).split()).casefold()
+    """A name or label with letter case, spacing and Unicode's variant forms taken out."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
 
 
 def label_key(value: object) -> str:
@@ -111,10 +112,13 @@ def holds_numbers(column: pd.Series) -> bool:
     values, unreadable = parse_numbers(column)
     numbers, others = values[np.isfinite(values)], column[unreadable]
     if len(others) > len(numbers):
-        # Decimal commas and percentages are numbers too: better an error than categories.
-        spelling = r"[+-]?\d[\d.]*(?:,\d+| ?%|,\d+ ?%)"
+        # Decimal commas, percentages and accountants' negatives are numbers too: better an error than categories.
+        spelling = r"[+-]?\d[\d.]*(?:,\d+| ?%|,\d+ ?%|-)|\([\d.,]+\)"
         return bool(_distinct_text(others)[1].str.fullmatch(spelling).all() and others.nunique() > 10)
-    # Many different words among the numbers are codes (V27); a frequent one among few is a level ("3+").
+    # Fractions that seldom repeat are measurements, whatever is among them.
+    # Otherwise, many different words among the numbers are codes (V27); a frequent one among few is a level ("3+").
+    if (numbers % 1).any() and len(np.unique(numbers)) > max(20, len(numbers) / 2):
+        return True
     is_rare = len(others) <= max(2, 0.02 * len(numbers))
     return len(numbers) > 0 and others.nunique() <= 5 and (is_rare or len(np.unique(numbers)) > 20)
 

@@ -15,7 +15,9 @@ from fairneck.estimators.classifier import FairClassifier
 from fairneck.estimators.encoder import FairEncoder
 from fairneck.estimators.model_file import Fitted
 from fairneck.networks.model import Encoder, Rule
-from fairneck.networks.scores import FOLDS, Scorer
+from fairneck.networks.scores import Scorer
+
+_BLANK_ROWS = 16
 
 
 def load(path: str | os.PathLike[str]) -> FairEncoder | FairClassifier:
@@ -42,7 +44,8 @@ def _rehearse(fitted: Fitted) -> None:
     ):
         raise ValueError("a column has no scale")
     table = Table(
-        np.zeros((FOLDS, len(schema.numbers)), np.float32), np.zeros((FOLDS, len(schema.categories)), np.int32)
+        np.zeros((_BLANK_ROWS, len(schema.numbers)), np.float32),
+        np.zeros((_BLANK_ROWS, len(schema.categories)), np.int32),
     )
     inputs = (
         model.scorer if isinstance(model, Rule) else (model if isinstance(model, Encoder) else model.encoder).inputs
@@ -56,7 +59,7 @@ def _rehearse(fitted: Fitted) -> None:
         ]
         if not 0 <= min(sizes) <= max(sizes) <= MAX_GROUPS:
             raise ValueError("a score has too many classes")
-        inputs(table, np.arange(FOLDS))
+        inputs(table, np.arange(_BLANK_ROWS) % inputs.n_folds)
     elif inputs.class_counts != schema.class_counts:
         raise ValueError("the features do not match the columns")
     if isinstance(model, Encoder):
@@ -64,7 +67,7 @@ def _rehearse(fitted: Fitted) -> None:
         width = sum(1 if each.is_continuous else len(each.keys) for each in variables)
         if not model.scale > 0 or not min(model.stack.blurs) >= 0:
             raise ValueError("the noise has no scale")
-        answers = model.channel(table, np.zeros((FOLDS, width), np.float32)).sample(torch.ones(1)).numpy()
+        answers = model.channel(table, np.zeros((_BLANK_ROWS, width), np.float32)).sample(torch.ones(1)).numpy()
     else:
         answers = model.probabilities(table)
         if fitted.roles.target is None or answers.shape[1] != len(fitted.roles.target.variables[0].labels):

@@ -14,7 +14,6 @@ from fairneck.data.features import Features
 from fairneck.data.schema import FARTHEST, Schema
 from fairneck.export.graph import OPSETS, Graph
 from fairneck.networks.backbone import Backbone
-from fairneck.networks.scores import FOLDS
 
 
 @dataclass(frozen=True)
@@ -130,7 +129,7 @@ def _one_hot(graph: Graph, codes: str, width: int) -> str:
     return graph.cast(graph("Equal", codes, np.arange(width, dtype=np.int64)), np.float32)
 
 
-def fold(graph: Graph, table: GraphTable) -> str:
+def fold(graph: Graph, table: GraphTable, n_folds: int) -> str:
     """`scores.fold_of`, as int64 (rows, 1)."""
     integers, width = list(table.codes), table.n_numbers + len(table.codes)
     if table.pixels is not None:
@@ -144,4 +143,4 @@ def fold(graph: Graph, table: GraphTable) -> str:
         integers.insert(0, graph.cast(steps, np.int64))
     total = graph("Mod", graph("MatMul", graph.beside(integers), routing.factors(width)[:, None]), routing.PRIME)
     mixed = graph("Mul", graph("Mod", graph("Add", total, routing.OFFSET), routing.PRIME), total)
-    return graph("Mod", graph("Mod", mixed, routing.PRIME), FOLDS)
+    return graph("Mod", graph("Mod", mixed, routing.PRIME), n_folds)

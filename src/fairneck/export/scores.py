@@ -8,13 +8,13 @@ import numpy as np
 from fairneck.data.features import CLIP
 from fairneck.export.graph import Graph
 from fairneck.export.inputs import GraphTable, fold
-from fairneck.networks.scores import FOLDS, MISSING_NUMBER, Booster, Scorer
+from fairneck.networks.scores import MISSING_NUMBER, Booster, Scorer
 from fairneck.networks.trees import Trees
 
 
 def scores(graph: Graph, scorer: Scorer, table: GraphTable) -> dict[str, list[str]]:
     """Each score's float64 (rows, classes), once per given class."""
-    folds = fold(graph, table)
+    folds = fold(graph, table, scorer.n_folds)
     numbers = [] if table.numbers is None else [table.numbers]
     rest = [graph.cast(each, np.float32) for each in (*table.codes, folds)]
     zero = graph("Mul", rest[-1], np.float32(0))
@@ -114,9 +114,9 @@ class _Ensemble:
 
 def _trees(graph: Graph, boosters: list[Booster], values: str, fold_column: int) -> str:
     ensemble = _Ensemble()
-    for own_fold in range(FOLDS):
-        for index in range(len(boosters[own_fold].trees.feature)):
-            ensemble.add_tree(boosters[own_fold].trees, index, (fold_column, own_fold))
+    for own_fold, booster in enumerate(boosters):
+        for index in range(len(booster.trees.feature)):
+            ensemble.add_tree(booster.trees, index, (fold_column, own_fold))
     if not ensemble.lists:
         return graph("Identity", 0.0)
     return graph.cast(

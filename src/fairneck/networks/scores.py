@@ -10,7 +10,6 @@ from fairneck.data.features import CLIP
 from fairneck.data.schema import Table
 from fairneck.networks.trees import Trees
 
-FOLDS = 10
 Floats = NDArray[np.float64]
 # Trees see a missing number as one below all others.
 MISSING_NUMBER = -1e7
@@ -61,8 +60,12 @@ class Scorer:
 
     scores: list[Score]
 
+    @property
+    def n_folds(self) -> int:
+        return len(self.scores[0].boosters)
+
     def __call__(self, table: Table, folds: NDArray[np.intp] | None = None) -> dict[str, Floats]:
-        folds = fold_of(table) if folds is None else folds
+        folds = fold_of(table, self.n_folds) if folds is None else folds
         return {score.name: score(table, folds) for score in self.scores}
 
     def features(self, scores: dict[str, Floats]) -> NDArray[np.float32]:
@@ -77,8 +80,8 @@ class Scorer:
         return np.hstack(parts).astype(np.float32)
 
 
-def fold_of(table: Table) -> NDArray[np.intp]:
-    return (table.routes() % FOLDS).astype(np.intp)
+def fold_of(table: Table, n_folds: int) -> NDArray[np.intp]:
+    return (table.routes() % n_folds).astype(np.intp)
 
 
 def booster_inputs(table: Table, given: NDArray[np.int64], n_given_classes: int) -> NDArray[np.float32]:

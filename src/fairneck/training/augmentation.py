@@ -44,8 +44,8 @@ def augmented(problem: Problem, features: Features, options: Options, in_pixels:
     own = replace(
         options, latent_dim=None, hidden=None, batch_size=None, max_epochs=None, learning_rate=None, patience=None
     )
-    setup = set_up([objective], problem, inputs, own, [100], 16, "relu", decodes_images=in_pixels)
-    schedule = replace(own.schedule(len(problem.fitting.rows), 64 if in_pixels else 256, 400, 3e-3), anneal=True)
+    setup = set_up([objective], _balanced(problem), inputs, own, [100], 16, "relu", decodes_images=in_pixels)
+    schedule = replace(own.schedule(len(setup.fitting["inputs"]), 64 if in_pixels else 256, 400, 3e-3), anneal=True)
     stack = train(setup.stack, setup.loss, setup.fitting, None, schedule, options.seed, options.progress).stack.cpu()
     z = stack.encode(torch.from_numpy(inputs[np.searchsorted(problem.seen.rows, sources)])).mean
     groups = torch.from_numpy(cohort.roles.sensitive.features(cohort.sample.sensitive))
@@ -82,6 +82,22 @@ def _pairs(problem: Problem, rng: np.random.Generator) -> tuple[Rows, Rows]:
             sources.append(rng.choice(members[stratum][model], max(0, count), replace=False))
             donors.append(rng.choice(np.flatnonzero(contrast.groups.codes == group), max(0, count)))
     return problem.fitting.rows[np.concatenate(sources)], problem.fitting.rows[np.concatenate(donors)]
+
+
+def _balanced(problem: Problem) -> Problem:
+    """Rows in which the group says nothing of the class, or the decoder would change the class with the group."""
+    contrast, rng = problem.cohort.contrasts[ODDS].take(problem.fitting.rows), np.random.default_rng(0)
+    sizes = contrast.sizes
+    is_shared = sizes[:, sizes.any(axis=0)].all(axis=1)
+    if not is_shared.any():
+        return problem
+    shares = sizes[is_shared].sum(axis=0) / sizes[is_shared].sum()
+    drawn = [
+        rng.choice(rows, round(share * sizes[stratum].sum()))
+        for stratum in np.flatnonzero(is_shared)
+        for rows, share in zip(contrast.members()[stratum], shares, strict=True)
+    ]
+    return replace(problem, fitting=replace(problem.fitting, rows=problem.fitting.rows[np.concatenate(drawn)]))
 
 
 def _thumbnails(images: Pixels) -> NDArray[np.float32]:

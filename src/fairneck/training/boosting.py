@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fairneck.data.roles import ATTACK, ODDS, PARITY
 from fairneck.data.schema import Table
 from fairneck.networks.model import TARGET
-from fairneck.networks.scores import FOLDS, Booster, Floats, Score, Scorer, booster_inputs, fold_of, linear_inputs
+from fairneck.networks.scores import Booster, Floats, Score, Scorer, booster_inputs, fold_of, linear_inputs
 from fairneck.networks.trees import MAX_LEAVES, Trees
 from fairneck.progress import counted
 from fairneck.training.linear import fit_linear, log_odds
@@ -29,6 +29,7 @@ _MOST_ROUNDS = 600
 class Folds:
     """Each row's fold, and whether it is common enough to be taught to its own fold too."""
 
+    count: int
     of_row: NDArray[np.intp]
     is_common: NDArray[np.bool_]
 
@@ -37,7 +38,9 @@ class Folds:
         """`anchor` gives each row one row of the same person, so that a person is in one fold."""
         hashes = table.routes()
         values, counts = np.unique(hashes[np.unique(anchor)], return_counts=True)
-        return cls(fold_of(table)[anchor], np.isin(hashes, values[counts >= _COMMON_ROW]))
+        # More folds waste fewer rows, which matters less, and costs more, the larger the table.
+        count = 10 if len(table) * (table.numbers.shape[1] + table.codes.shape[1]) < 1_000_000 else 5
+        return cls(count, fold_of(table, count)[anchor], np.isin(hashes, values[counts >= _COMMON_ROW]))
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ def _fit_score(task: Task, table: Table, given: NDArray[np.int64], folds: Folds,
     labels, weights, own_fold = task.labels[known], task.weights[known], folds.of_row[known]
     n_numbers = task.n_given_classes + table.numbers.shape[1]
     n_linear = n_numbers if n_numbers >= _LINEAR_FROM_COLUMNS else 0
-    taught = [np.flatnonzero((own_fold != fold) | folds.is_common[known]) for fold in range(FOLDS)]
+    taught = [np.flatnonzero((own_fold != fold) | folds.is_common[known]) for fold in range(folds.count)]
     no_trees = Trees.from_lightgbm(
         {"tree_info": [], "num_tree_per_iteration": task.n_classes if task.n_classes > 2 else 1}
     )
@@ -109,7 +112,7 @@ def _fit_score(task: Task, table: Table, given: NDArray[np.int64], folds: Folds,
         fit_linear(linear_inputs(values[rows, :n_linear], n_linear), labels[rows], weights[rows], task.n_classes)
         for rows in taught
     ]
-    settings = _settings(task.n_classes, len(values), values.shape[1], seed)
+    settings = _settings(task.n_classes, len(values), values.shape[1], folds.count, seed)
     if min(map(len, taught)) < 4 * settings["min_data_in_leaf"]:
         return Score(
             task.name, task.n_classes == 0, task.n_given_classes, [Booster(*each[:2], no_trees) for each in linear]
@@ -127,11 +130,11 @@ def _fit_score(task: Task, table: Table, given: NDArray[np.int64], folds: Folds,
         return Booster(weight, bias, Trees.from_lightgbm(booster.dump_model(n_rounds)) if n_rounds else no_trees)
 
     # A thread per fold is faster than threads within a tree, which also stall badly on a busy machine.
-    with ThreadPoolExecutor(min(FOLDS, torch.get_num_threads())) as pool:
-        return Score(task.name, task.n_classes == 0, task.n_given_classes, list(pool.map(fit_fold, range(FOLDS))))
+    with ThreadPoolExecutor(min(folds.count, torch.get_num_threads())) as pool:
+        return Score(task.name, task.n_classes == 0, task.n_given_classes, list(pool.map(fit_fold, range(folds.count))))
 
 
-def _settings(n_classes: int, n_rows: int, n_columns: int, seed: int) -> dict[str, Any]:
+def _settings(n_classes: int, n_rows: int, n_columns: int, n_folds: int, seed: int) -> dict[str, Any]:
     objective = "regression" if n_classes == 0 else "binary" if n_classes <= 2 else "multiclass"
     return {
         "objective": objective,
@@ -148,7 +151,7 @@ def _settings(n_classes: int, n_rows: int, n_columns: int, seed: int) -> dict[st
         "feature_pre_filter": False,
         "force_col_wise": True,
         "deterministic": True,
-        "num_threads": max(1, torch.get_num_threads() // FOLDS),
+        "num_threads": max(1, torch.get_num_threads() // n_folds),
         "seed": seed,
         "verbosity": -1,
     }
