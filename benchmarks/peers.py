@@ -14,7 +14,7 @@ class PlainRFIB(nn.Module):
         self.out, self.head, self.fair_head = (
             nn.Linear(width, 2 * latent),
             nn.Linear(latent, 2),
-            nn.Linear(latent + 1, 2),
+            nn.Linear(latent + 2, 2),
         )
 
     def sample(self, x):
@@ -25,13 +25,18 @@ class PlainRFIB(nn.Module):
         z, mean, log_variance = self.sample(x)
         blend = self.alpha + (1 - self.alpha) * log_variance.exp()
         divergence = self.alpha * mean**2 / blend + blend.log() / (1 - self.alpha) - log_variance
-        fair = cross_entropy(self.fair_head(torch.cat([z, s[:, None]], dim=1)), y)
+        fair = cross_entropy(self.fair_head(torch.cat([z, s], dim=1)), y)
         return divergence.sum(1).mean() / 2 + cross_entropy(self.head(z), y) + 30 * fair
 
 
 class Rows(Dataset):
     def __init__(self, x, y, s, transform=None):
-        self.x, self.y, self.s, self.transform = x, torch.tensor(y).long(), torch.tensor(s).float(), transform
+        self.x, self.y, self.s, self.transform = (
+            x,
+            torch.tensor(y).long(),
+            torch.eye(2)[torch.tensor(s).long()],
+            transform,
+        )
 
     def __len__(self):
         return len(self.y)

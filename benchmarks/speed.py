@@ -31,38 +31,52 @@ def plain_network(width):
 
 
 def training(_):
-    """The peer is handed our features ready made, so both train the same network on the same rows."""
-    fitted = ENCODER.fitted_
-    train, test = (torch.from_numpy(fitted.model.inputs(fitted.schema.read(each))) for each in (X, X_test))
-    rows = Rows(train, y.to_numpy(), (s == "Male").to_numpy())
+    """Both train the same network on the same rows. The peer is handed its features ready made."""
+    fitted, plain = ENCODER.fitted_, one_hot().fit(X)
+    ours = [fitted.model.inputs(fitted.schema.read(each)) for each in (X, X_test)]
+    narrow = [
+        StandardScaler().fit(plain.transform(X)).transform(plain.transform(each)).clip(-5, 5).astype(np.float32)
+        for each in (X, X_test)
+    ]
 
     def accuracy(Z, Z_test):
         return LogisticRegression().fit(Z, y).score(Z_test, y_test)
 
-    train_plainly(plain_network(train.shape[1]), rows, 4096, 1, 1e-3)
-    for batch_size, n_models in ((128, 1), (1024, 1), (128, 32)):
-        theirs, peer = timed(train_plainly, plain_network(train.shape[1]), rows, batch_size, EPOCHS, 2e-3)
-        template = fn.FairEncoder(
-            batch_size=batch_size, max_epochs=EPOCHS, patience=None, learning_rate=2e-3, progress=False, random_state=0
-        )
-        objectives = fn.grid(fn.RFIB, alpha=np.linspace(0.3, 1, n_models))
-        ours, frontier = timed(fn.sweep, template, objectives, X, y, sensitive_features=s)
-        yield {
-            "batch": batch_size,
-            "models": n_models,
-            "their seconds a model": theirs,
-            "speed-up a model": theirs * n_models / ours,
-            "their accuracy": accuracy(*(peer.sample(each)[0].detach() for each in (train, test))),
-            "our accuracy": accuracy(*map(frontier.encoders[0].transform, (X, X_test))),
-        }
+    for features, given in ((ours, (X, X_test)), (narrow, narrow)):
+        train, test = map(torch.from_numpy, features)
+        rows = Rows(train, y.to_numpy(), (s == "Male").to_numpy())
+        train_plainly(plain_network(train.shape[1]), rows, 4096, 1, 1e-3)
+        for batch_size, n_models in ((128, 1), (1024, 1), (128, 32)):
+            theirs, peer = timed(train_plainly, plain_network(train.shape[1]), rows, batch_size, EPOCHS, 2e-3)
+            template = fn.FairEncoder(
+                batch_size=batch_size,
+                max_epochs=EPOCHS,
+                patience=None,
+                learning_rate=2e-3,
+                progress=False,
+                random_state=0,
+            )
+            objectives = fn.grid(fn.RFIB, alpha=np.linspace(0.3, 1, n_models))
+            seconds, frontier = timed(fn.sweep, template, objectives, given[0], y, sensitive_features=s)
+            yield {
+                "features": train.shape[1],
+                "batch": batch_size,
+                "models": n_models,
+                "their seconds a model": theirs,
+                "speed-up a model": theirs * n_models / seconds,
+                "their accuracy": accuracy(*(peer.sample(each)[0].detach() for each in (train, test))),
+                "our accuracy": accuracy(*map(frontier.encoders[0].transform, given)),
+            }
+
+
+def one_hot():
+    encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    return make_column_transformer((encoder, list(X.select_dtypes(exclude="number"))), remainder=StandardScaler())
 
 
 def transform(_):
     """The peer's ColumnTransformer has no ramps, so its network is narrower than ours."""
-    text = list(X.select_dtypes(exclude="number"))
-    columns = make_column_transformer(
-        (OneHotEncoder(handle_unknown="ignore", sparse_output=False), text), remainder=StandardScaler()
-    )
+    columns = one_hot()
     peer = plain_network(columns.fit_transform(X).shape[1]).requires_grad_(False)
     for n_rows in (1, 1000, 500_000):
         rows = X_test.sample(n_rows, replace=True, random_state=0).reset_index(drop=True)

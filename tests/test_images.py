@@ -204,6 +204,12 @@ def test_augmentation_of_pixels_trains_end_to_end(backbone):
     assert model.fit(X[rows], y[rows], sensitive_features=s[rows]).predict(X[~rows]).mean() > 0.8
 
 
+def test_images_with_no_index_pair_with_any_series_by_position():
+    X, y, _ = make_pictures(200)
+    y = pd.Series(y, index=np.arange(200)[::-1] + 7)
+    assert quick(fn.VIB(), fn.FairClassifier, backbone="pixels").fit(X, y).score(X, y) > 0.9
+
+
 def test_an_unknown_backbone_names_the_mend():
     with pytest.raises(fn.InputError, match=r"no_such_net.*timm name"):
         quick(backbone="no_such_net").fit(*make_pictures(20)[:2])

@@ -33,6 +33,7 @@ LABELS = {
     "mean_prediction_gap": "Gap in mean prediction (SD)",
     "attacker_auc": "Attacker's AUC",
     "certified_demographic_parity": "Certified parity gap",
+    "attacker_accuracy": "Attacker's balanced accuracy",
     "kept": "Share of X kept",
 }
 

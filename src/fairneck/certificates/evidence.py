@@ -57,7 +57,8 @@ class ChannelEvidence:
     def _estimate(self, contrast: Contrast, draws: int, delta: float) -> tuple[Floats, Floats, float]:
         # Small groups have a wide margin anyway, and gain nothing from many draws.
         n_draws = int(np.clip(4 * contrast.sizes.min(), 1024, max(1024, draws // contrast.shape[1])))
-        generator = torch.Generator().manual_seed(self.seed)
+        # Not the training seed itself, whose numbers the model has seen.
+        generator = torch.Generator().manual_seed(self.seed ^ 0x5EED5EED)
         strata = [
             separation([self.channel.take(torch.from_numpy(rows)) for rows in stratum], n_draws, generator)
             for stratum in contrast.members()

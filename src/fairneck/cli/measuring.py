@@ -42,7 +42,7 @@ def audit(
         inputs.write_texts(out, dict(zip(inputs.REPORTS, (report.to_html(), report.to_json()), strict=True)))
         terminal.say(f"\nWrote {out / 'report.html'} and {out / 'report.json'}.")
     if report.verdict.status == "failed":
-        raise BudgetError(report.verdict.headline)
+        raise BudgetError(report.verdict.headline.partition(": ")[2])
 
 
 def skin_tone(data: Path, dialect: Dialect, images: str, kind: str, scale: str, out: Path) -> None:

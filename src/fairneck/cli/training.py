@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import fairneck as fn
+from fairneck.certificates.certificate import round_up
 from fairneck.cli import inputs, terminal
 from fairneck.data.adult import CREDIT
 from fairneck.data.output import write_table
@@ -136,6 +137,10 @@ def _fit(
     terminal.say(f"\nWrote {out / MODEL}, {out / 'report.html'} and {out / 'report.json'}.")
 
 
+def _figure(name: str, value: float) -> str:
+    return "" if np.isnan(value) else round_up(value) if name.startswith("certified") else f"{value:.3f}"
+
+
 def sweep(
     source: inputs.Source,
     objectives: list[Any],
@@ -165,7 +170,7 @@ def sweep(
     rows = [
         [
             f"{'' if np.isnan(row['member']) else str(int(row['member'])) + '. '}{row['model']}",
-            *(f"{row[name]:.3f}".replace("nan", "") for name in names),
+            *(_figure(name, row[name]) for name in names),
             "yes" * row["pareto"],
         ]
         for row in table.to_dict("records")

@@ -122,6 +122,12 @@ def image_sources(X: Any) -> pd.Series:
     return pd.Series(cells, dtype=object)
 
 
+def image_table(X: Any) -> pd.DataFrame | NDArray[np.object_]:
+    """The sources as a table of one column. It has an index only if X had one, which y must then match."""
+    table = image_sources(X).to_frame()
+    return table if isinstance(X, pd.Series | pd.DataFrame) else table.to_numpy()
+
+
 def open_image(source: Any, least_size: int) -> Image.Image:
     """Upright RGB on white. A JPEG is decoded at a reduced scale if `least_size` allows."""
     if isinstance(source, np.ndarray):

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fairneck.certificates.certificate import Certificate
 from fairneck.certificates.issuing import issue
-from fairneck.data.images import Pixels, image_sources, looks_like_images
+from fairneck.data.images import Pixels, image_table, looks_like_images
 from fairneck.data.roles import Roles, take_contrasts
 from fairneck.data.sample import Sample, gather
 from fairneck.data.schema import Table
@@ -209,7 +209,7 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         if self.backbone is None and not self.fine_tune and not looks_like_images(X):
             sample = gather(X, *rest)
         else:
-            sample = gather(image_sources(X).to_frame(), *rest)
+            sample = gather(image_table(X), *rest)
             # The objective is checked before the slow work of loading a backbone and decoding.
             objective_for(self.objective, sample, self.decides)
             name = None if self.backbone is None else os.fspath(self.backbone)
@@ -235,7 +235,7 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if (backbone := self.fitted_.backbone) is None:
             return gather(X, *rest)
-        return _decoded(gather(image_sources(X).to_frame(), *rest), backbone.architecture.size, self._options)
+        return _decoded(gather(image_table(X), *rest), backbone.architecture.size, self._options)
 
     @property
     def _options(self) -> Options:

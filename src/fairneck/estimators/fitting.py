@@ -92,7 +92,10 @@ class Fitter:
             )
         return outcomes
 
-    def budget(self, budget: Budget) -> Outcome:
+    def budget(self, budget: Budget, n_candidates: int = 1) -> Outcome:
+        """Among `n_candidates` budgets, one may pass by luck and be picked, so each gets its share of the error."""
+        confidence = budget.confidence
+        budget = replace(budget, confidence=1 - (1 - confidence) / n_candidates)
         cohort, options, backbone, spent = self._cohort(), self.options, self.backbone, 0.0
         plan = Plan.of(budget, cohort, self.decides)
         certifying = self.certify_fraction or plan.certifying_share()
@@ -114,7 +117,7 @@ class Fitter:
             problem,
             choice.candidate.model,
             backbone,
-            choice.certificate,
+            replace(choice.certificate, confidence=confidence),
             _sketch(problem),
             rows,
             choice.collapsed,

@@ -24,7 +24,11 @@ def measure(
             released, list(bench.groups.values())[-1], bench.sides, bench.seed, _QUICK_ATTACKERS[: 1 + with_trees]
         )
         linear = next(each for each in attacks if each.attacker == "linear")
-        row |= {"attacker_auc": attacks[0].auc.value, "linear_attacker_accuracy": linear.balanced_accuracy.value}
+        row |= {
+            "attacker_auc": attacks[0].auc.value,
+            "attacker_accuracy": attacks[0].balanced_accuracy.value,
+            "linear_attacker_accuracy": linear.balanced_accuracy.value,
+        }
     if released is not None and performance is None:
         raw = dense_with_schema(bench.sample.X, bench.sides.training, withheld_columns(bench.sample))
         row["kept"] = float(np.mean([*survival(released, *raw, bench.sides, bench.seed).values()] or [0]))

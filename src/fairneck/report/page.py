@@ -35,8 +35,6 @@ def render(report: "Report", show_rows: bool) -> str:
 
 
 def cell(value: Any) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else ""
     return "" if pd.isna(value) else f"{value:.3f}" if isinstance(value, float) else str(value)
 
 

@@ -28,13 +28,15 @@ def of_audit(findings: Findings, limits: dict[str, float]) -> Verdict:
     """A limit passes only if the whole interval is within it, for every model or attacker headlined."""
     failures = []
     for name, limit in limits.items():
-        for estimate in _gated(findings, name) or [Estimate(math.nan, undefined="it needs a target of classes")]:
+        needs_classes = {"": Estimate(math.nan, undefined="it needs a target of classes")}
+        for subject, estimate in (_gated(findings, name) or needs_classes).items():
+            opening = f"the {_TITLES[name]}{subject} is {estimate}"
             if math.isnan(estimate.value):
-                failures.append(f"the {_TITLES[name]} is undefined, as {estimate.undefined}")
+                failures.append(f"{opening}, as {estimate.undefined}")
             elif estimate.value > limit:
-                failures.append(f"the {_TITLES[name]} is {estimate}, above the limit of {limit:g}")
+                failures.append(f"{opening}, above the limit of {limit:g}")
             elif estimate.high > limit:
-                failures.append(f"the {_TITLES[name]} is {estimate}, and these rows are too few to show {limit:g}")
+                failures.append(f"{opening}, and these rows are too few to show {limit:g}")
     sentences = _measured(findings)
     if failures:
         return Verdict("failed", f"The limits are not met: {'; '.join(failures)}.", sentences)
@@ -55,13 +57,13 @@ def of_audit(findings: Findings, limits: dict[str, float]) -> Verdict:
     )
 
 
-def _gated(findings: Findings, name: str) -> list[Estimate]:
+def _gated(findings: Findings, name: str) -> dict[str, Estimate]:
+    """What a limit is checked against: every audited model, or the strongest attack on every attribute."""
     if name in (PARITY, ODDS):
-        audited = [each for each in findings.performances if each.is_audited]
-        return [each.metrics[f"{name}_gap"] for each in audited if f"{name}_gap" in each.metrics]
-    # As in a budget, the attacker is after the private attribute if there is one.
-    strongest = list(findings.leakages.values())[-1].attacks[0]
-    return [strongest.balanced_accuracy if name == ATTACK else strongest.auc]
+        audited = [each for each in findings.performances if each.is_audited and f"{name}_gap" in each.metrics]
+        return {f" of {each.model[0].lower()}{each.model[1:]}": each.metrics[f"{name}_gap"] for each in audited}
+    strongest = {f" on {each.attribute}": each.attacks[0] for each in findings.leakages.values()}
+    return {subject: each.balanced_accuracy if name == ATTACK else each.auc for subject, each in strongest.items()}
 
 
 def _measured(findings: Findings) -> list[str]:

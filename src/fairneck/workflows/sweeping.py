@@ -83,6 +83,7 @@ class Frontier:
             names = {"method": name.split(",")[0].split(" (")[0], "model": name, "collapsed": False}
             rows.append(names | measure(bench, performance, released))
         table = pd.DataFrame(rows)
+        table.attrs["n_rows"] = len(new)
         return table.assign(pareto=pareto_front(table))
 
     def report(self, table: pd.DataFrame, chosen: int | None = None) -> Report:
@@ -96,6 +97,9 @@ class Frontier:
             return f"{title}: {row['model']}. {LABELS[worth]} {row[worth]:.3f}, {LABELS[cost].lower()} {row[cost]:.3f}."
 
         sentences = [sentence("Chosen", row) for _, row in table[table["chosen"]].iterrows()]
+        if chosen is not None:
+            cost_paid = table[worth].max() - table[worth][table["chosen"]].iloc[0]
+            sentences.append(f"It gives up {cost_paid:.3f} against the most useful model here.")
         if len(front):
             sentences += [sentence("Fairest on the front", front.iloc[0]), sentence("Most useful", front.iloc[-1])]
         sentences += [f"{budget!r} was refused. {error}" for budget, error in self.refusals]
@@ -103,8 +107,16 @@ class Frontier:
         headline = f"{ours} of the {len(self.encoders)} models trained are on the Pareto front"
         headline += f", beside {len(front) - ours} of {others} alternatives." if others else "."
         settings = {name: value for name, value in first.get_params(deep=False).items() if name != "objective"}
-        origin = provenance(self.sample, first.fitted_.seed, {}, settings)
-        return Report("Sweep", Verdict("measured", headline, sentences), origin, table=table, columns=first.columns_)
+        origin = provenance(self.sample, first.fitted_.seed, {"test": table.attrs.get("n_rows", 0)}, settings)
+        certificate = None if chosen is None else self.encoders[chosen].certificate_
+        return Report(
+            "Sweep",
+            Verdict("measured", headline, sentences),
+            origin,
+            certificate=certificate,
+            table=table,
+            columns=first.columns_,
+        )
 
     def __repr__(self) -> str:
         return f"Frontier of {len(self.encoders)} fitted models and {len(self.refusals)} refusals"
@@ -151,12 +163,14 @@ def sweep(
     waiting = [at for at in range(len(members)) if at not in done]
     stacked, size = [at for at in waiting if isinstance(resolved[at], Method)], 1 if fitter.fine_tune else _STACK
     jobs = [stacked[start : start + size] for start in range(0, len(stacked), size)]
-    refusals = []
+    refusals, n_budgets = [], sum(isinstance(each, Budget) for each in resolved)
     for job in jobs + [[at] for at in waiting if isinstance(resolved[at], Budget)]:
         own_seeds = [fitter.options.seed if (seed := member_seeds[at]) is None else seed for at in job]
         if isinstance(budget := resolved[job[0]], Budget):
             try:
-                outcomes = [replace(fitter, options=replace(fitter.options, seed=own_seeds[0])).budget(budget)]
+                outcomes = [
+                    replace(fitter, options=replace(fitter.options, seed=own_seeds[0])).budget(budget, n_budgets)
+                ]
             except BudgetError as error:
                 refusals.append((budget, error))
                 continue
@@ -202,7 +216,7 @@ def _describe(estimator: FairEstimator, seed: int | None) -> dict[str, Any]:
         if value is not None and name != "base"
     }
     shown = [
-        f"{name.removeprefix('limit_')}={value}"
+        f"{name.removeprefix('limit_')}={value:{'g' * isinstance(value, float)}}"
         for name, value in values.items()
         if (name, value) not in (("gamma", 1), ("confidence", 0.95))
     ]
