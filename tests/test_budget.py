@@ -194,6 +194,7 @@ def test_a_limit_that_only_noise_can_meet_is_refused():
     with pytest.raises(fn.BudgetError, match="was missed") as caught:
         fn.FairEncoder(fn.Budget(0.1), random_state=0).fit(X, y, sensitive_features=s)
     assert caught.value.reason == "collapsed"
+    assert fn.FairEncoder(fn.Budget(0.6), random_state=0).fit(X, y, sensitive_features=s).certificate_
 
 
 def test_the_default_is_the_fairest_useful_model(new_people):

@@ -161,8 +161,9 @@ def test_the_raw_adult_files_equal_the_packaged_ones(shared):
 
 def test_the_user_can_state_a_type():
     table = pd.DataFrame({"zip": [10115, 75001, 10115, 90210] * 5, "day": ["01/02/2024", "03/04/2024"] * 10})
+    table["wait"] = pd.to_timedelta(np.arange(20) // 2, "h")
     encoder = quick(fn.VIB(), column_types={"ZIP": "category", "day": "%d/%m/%Y"}).fit(table, np.arange(20) % 3)
-    assert encoder.columns_ == {"zip": "category", "day": "date: %d/%m/%Y"}
+    assert encoder.columns_ == {"zip": "category", "day": "date: %d/%m/%Y", "wait": "number"}
 
 
 def test_transform_takes_reordered_and_extra_columns_and_counts_drift(encoder, people):

@@ -14,7 +14,7 @@ class BudgetError(RuntimeError):
         reason: "too_few_rows", "limit_missed" or "collapsed".
         field: The limit concerned, such as "demographic_parity".
         obstacle: The group that stands in the way.
-        tightest_limit: About the lowest limit that these rows allow; NaN if they allow none.
+        tightest_limit: About the lowest limit that these rows allow; NaN if none was found.
         rows_needed: About how many rows the asked limit needs; None if more rows would not help.
     """
 

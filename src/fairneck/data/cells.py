@@ -80,6 +80,8 @@ def _has_digits(column: pd.Series) -> bool:
 
 def parse_numbers(column: pd.Series) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """The column as numbers (NaN where missing), and which cells are neither numbers nor missing."""
+    if column.dtype.kind == "m":
+        column = column / pd.Timedelta(days=1)
     if pd.api.types.is_numeric_dtype(column):
         if pd.api.types.is_complex_dtype(column):
             raise InputError(f"Complex data not supported, in column {column.name!r}. Give real numbers.")
@@ -105,7 +107,7 @@ def holds_numbers(column: pd.Series) -> bool:
     """Whether the column is meant as numbers, even if a few cells are spoilt."""
     if pd.api.types.is_bool_dtype(column) or isinstance(column.dtype, pd.CategoricalDtype):
         return False
-    if pd.api.types.is_numeric_dtype(column):
+    if pd.api.types.is_numeric_dtype(column) or column.dtype.kind == "m":
         return True
     if not _has_digits(column):
         return False

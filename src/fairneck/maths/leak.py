@@ -29,8 +29,21 @@ def leaks(channel: Channel, points: Tensor, cells: Tensor, shapes: list[tuple[in
         density = total.unflatten(-1, shape) / (sizes.clamp(min=1) * pooled)
         say = sizes / (sizes + _HALF_SAY_ROWS)
         average = (density * say).sum(-1, keepdim=True) / say.sum(-1, keepdim=True).clamp(min=1e-6)
-        divergences.append((say * (density - average).square() / (average + 1e-4)).sum((2, 3)).mean(1))
+        divergence = (say * (density - average).square() / (average + 1e-4)).sum((2, 3)).mean(1)
+        # Groups that no longer overlap give it no gradient, so past half its maximum their centres are pulled too.
+        apartness = (divergence.detach() - (say.sum(-1) - 1).relu().sum().clamp(min=0.5)).relu()
+        if apartness.any():
+            pull = apartness * _spread_of_centres(channel.mean, member, say)
+            divergence = divergence + pull - pull.detach()
+        divergences.append(divergence)
     return torch.stack(divergences, dim=1)
+
+
+def _spread_of_centres(mean: Tensor, member: Tensor, say: Tensor) -> Tensor:
+    centres = (mean @ member / member.sum(0).clamp(min=1)).unflatten(-1, say.shape)
+    middle = (centres * say).sum(-1, keepdim=True) / say.sum(-1, keepdim=True).clamp(min=1e-6)
+    spread: Tensor = (say * (centres - middle).square()).sum((1, 2, 3))
+    return spread
 
 
 def squared_mmd(z: Tensor, groups: Tensor, n_groups: int) -> Tensor:

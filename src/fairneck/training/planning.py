@@ -110,7 +110,8 @@ class Plan:
         tightest, allowed = _advise_limit(field, distance)
         unit = "rows" if self.cohort.sample.ids is None else "people"
         return BudgetError(
-            f"{opening} The obstacle is {obstacle}, with {size:,} of {len(self.cohort.people):,} {unit}. {allowed} "
+            f"{opening} The obstacle is the group {obstacle}, with {size:,} of {len(self.cohort.people):,} {unit}. "
+            f"{allowed} "
             f"The limit asked for needs about {needed:,} {unit} like these. Add rows, raise the limit, or merge "
             "small groups.",
             *("too_few_rows", field, obstacle, tightest, needed),
@@ -123,6 +124,11 @@ class Plan:
         if not collapsed and self.comfort * self.widest(field, MOST_CERTIFYING) > 1.05 * distance:
             return self.too_few_rows(field)
         tightest, allowed = _advise_limit(field, max(fairest + self.comfort * margin / 1.3, 1.2 * distance))
+        allowed = (
+            "No candidate with a limit was useful, so the tightest limit is not known."
+            if math.isnan(tightest)
+            else allowed
+        )
         cause = (
             "only models that have collapsed, and say nothing useful, stay within it"
             if collapsed
@@ -135,7 +141,7 @@ class Plan:
             f"About {needed:,} rows might show the limit asked for." if needed else "More rows are unlikely to help."
         )
         return BudgetError(
-            f"The limit of {limit:g} on the {TITLES[field]} was missed: {cause}. The obstacle is {obstacle}. "
+            f"The limit of {limit:g} on the {TITLES[field]} was missed: {cause}. The obstacle is the group {obstacle}. "
             f"{allowed} {more_rows} Raise the limit, or ask for 'lowest'.",
             *("collapsed" if collapsed else "limit_missed", field, obstacle, tightest, needed),
         )
