@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -105,3 +106,10 @@ def backbone(tmp_path_factory):
     network = timm.create_model("test_resnet", output_stride=8)
     timm.models._hub.save_for_hf(network, folder, model_args={"output_stride": 8}, safe_serialization=True)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def repeatable_release_noise(request, monkeypatch):
+    """Accuracy on a draw of Z must not fail by chance. The tests of the noise itself keep the real source."""
+    if request.path.stem != "test_safe_defaults":
+        monkeypatch.setattr("fairneck.estimators.noise.os", SimpleNamespace(urandom=np.random.default_rng(0).bytes))

@@ -107,7 +107,7 @@ class Bench:
                 indicators = (classes.codes[:, None] == np.arange(len(classes.names))).astype(np.float32)
                 from_target = attack(indicators, groups, self.sides, self.seed, ("linear",))[0]
             leakages[role] = Leakage(
-                getattr(self.roles, role).name or f"the {role} attribute",
+                f'"{name}"' if (name := getattr(self.roles, role).name) else f"the {role} attribute",
                 attack(inputs, groups, self.sides, self.seed),
                 groups.take(self.sides.scoring).n_unknown,
                 from_target,

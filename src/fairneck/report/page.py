@@ -45,7 +45,7 @@ def _figures(report: "Report", show_rows: bool) -> dict[str, Axes]:
         if "alpha" in table and table["alpha"].nunique() > 1:
             curves = dict.fromkeys([*axes_of(table)[::-1], "equalized_odds_gap", "attacker_auc"])
             drawn |= {f"alpha {name}": figures.alpha_curves(table, name) for name in curves if name in table}
-    if "candidate_chosen" in report.history:
+    if len(report.history.get("candidate_chosen", ())) > 1:
         drawn["candidates"] = figures.candidates(report.history)
     if "training_loss" in report.history:
         drawn["training"] = figures.training_curves(report.history)
