@@ -12,6 +12,7 @@ from fairneck.atomic import replacing
 from fairneck.data.files import Dialect, read_table, select
 from fairneck.data.roles import FIELDS
 from fairneck.errors import InputError
+from fairneck.report.result import Report
 
 LIMIT_NAMES = (*FIELDS, "attacker_auc")
 REPORTS = ("report.html", "report.json")
@@ -108,6 +109,10 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> Non
         folder = next(parent for parent in output.absolute().parents if parent.exists())
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise InputError(f"{output} cannot be written, as {folder} is not a writable folder. Choose another path.")
+
+
+def report_texts(report: Report, show_rows: bool = False) -> dict[str, str]:
+    return dict(zip(REPORTS, (report.to_html(show_rows=show_rows), report.to_json()), strict=True))
 
 
 def write_texts(folder: Path, texts: dict[str, str]) -> None:

@@ -39,7 +39,7 @@ def audit(
     report = fn.audit(z, **arguments, X=raw if raw.shape[1] else None, limits=limits, random_state=seed)
     terminal.report(report)
     if out:
-        inputs.write_texts(out, dict(zip(inputs.REPORTS, (report.to_html(), report.to_json()), strict=True)))
+        inputs.write_texts(out, inputs.report_texts(report))
         terminal.say(f"\nWrote {out / 'report.html'} and {out / 'report.json'}.")
     if report.verdict.status == "failed":
         raise BudgetError(report.verdict.headline.partition(": ")[2])

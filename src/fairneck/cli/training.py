@@ -130,7 +130,7 @@ def _fit(
     terminal.columns(model.columns_)
     report = fn.report_on(model, **training, test=test)
     report.provenance.update(origin)
-    texts = dict(zip(inputs.REPORTS, (report.to_html(show_rows=show_rows), report.to_json()), strict=True))
+    texts = inputs.report_texts(report, show_rows)
     model.save(out / MODEL)
     inputs.write_texts(out, texts)
     terminal.report(report)
@@ -164,7 +164,7 @@ def sweep(
     frontier = fn.sweep(model, objectives, **training, seeds=seeds, checkpoint=out / "members")
     table = frontier.evaluate(**test, alternatives=alternatives)
     report = frontier.report(table, chosen)
-    inputs.write_texts(out, dict(zip(inputs.REPORTS, (report.to_html(), report.to_json()), strict=True)))
+    inputs.write_texts(out, inputs.report_texts(report))
     write_table(table, out / "results.csv")
     names = [*axes_of(table)[::-1], *table.filter(regex="^(certified_demographic_parity|attacker_auc)$")]
     rows = [

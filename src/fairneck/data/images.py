@@ -4,6 +4,7 @@ import hashlib
 import os
 import tempfile
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,23 +37,13 @@ class Pixels:
     def decode(cls, sources: pd.Series, size: int, folder: Path | None = None, progress: bool = False) -> Self:
         """`sources` holds paths or arrays."""
         store = new_store(len(sources), size, folder)
-        identity, cells = np.empty((len(sources), 5), dtype=np.uint32), sources.tolist()
+        identity = np.empty((len(sources), 5), dtype=np.uint32)
 
-        def decode_one(row: int) -> str:
-            try:
-                store[row] = square = read_square(cells[row], size)
-            except UNREADABLE as error:
-                return describe_failure(cells[row], sources.index[row], error)
+        def decode_one(row: int, source: Any) -> None:
+            store[row] = square = read_square(source, size)
             identity[row] = identify(square)
-            return ""
 
-        failures: list[str] = []
-        with warnings.catch_warnings(), ThreadPoolExecutor(os.cpu_count()) as pool:
-            # `open_image` refuses oversized images itself, and a spoilt EXIF block does not harm the pixels.
-            warnings.filterwarnings("ignore", module="PIL")
-            for chunk in counted(-(-len(cells) // _CHUNK), "Decoding batches of images", progress):
-                failures += pool.map(decode_one, range(chunk * _CHUNK, min(len(cells), (chunk + 1) * _CHUNK)))
-        refuse_failures(failures)
+        for_each_image(sources, decode_one, progress)
         return cls(store, np.arange(len(sources)), identity)
 
     def __len__(self) -> int:
@@ -78,18 +69,28 @@ def identify(square: NDArray[np.uint8]) -> list[int]:
     return [*words.tolist(), int(linear_hash(square.reshape(1, -1))[0])]
 
 
-UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+def for_each_image(sources: pd.Series, work: Callable[[int, Any], None], progress: bool = False) -> None:
+    """Call `work` with each position and source, in parallel. Then refuse all the unreadable ones at once."""
+    cells = sources.tolist()
 
+    def attempt(row: int) -> str:
+        try:
+            work(row, cells[row])
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            cause = getattr(error, "strerror", None) or str(error).split(" '")[0]
+            path = "" if isinstance(cells[row], np.ndarray) else f", {cells[row]}"
+            return f"row {sources.index[row]}{path}: {cause}"
+        return ""
 
-def describe_failure(source: Any, row: Any, error: Exception) -> str:
-    cause = getattr(error, "strerror", None) or str(error).split(" '")[0]
-    return f"row {row}{'' if isinstance(source, np.ndarray) else f', {source}'}: {cause}"
-
-
-def refuse_failures(failures: list[str]) -> None:
-    if named := [failure for failure in failures if failure]:
+    failures: list[str] = []
+    with warnings.catch_warnings(), ThreadPoolExecutor(os.cpu_count()) as pool:
+        # `open_image` refuses oversized images itself, and a spoilt EXIF block does not harm the pixels.
+        warnings.filterwarnings("ignore", module="PIL")
+        for chunk in counted(-(-len(cells) // _CHUNK), "Decoding batches of images", progress):
+            failures += filter(None, pool.map(attempt, range(len(cells))[chunk * _CHUNK : (chunk + 1) * _CHUNK]))
+    if failures:
         raise InputError(
-            f"{len(named):,} image(s) cannot be used. Replace them, or remove their rows:\n" + "\n".join(named)
+            f"{len(failures):,} image(s) cannot be used. Replace them, or remove their rows:\n" + "\n".join(failures)
         )
 
 

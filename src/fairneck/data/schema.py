@@ -144,7 +144,9 @@ class Schema:
         return Table(numbers, codes)
 
     def drift(self, table: Table) -> dict[str, dict[str, int]]:
-        """The columns with values unlike those in fit, and how many."""
+        """The columns with values unlike those in fit, and how many. Embeddings of images have none."""
+        if table.identity is not None:
+            return {}
         far = (np.abs(table.numbers) > np.array([2 * each.reach for each in self.numbers], dtype=np.float32)).sum(
             axis=0
         )

@@ -1,14 +1,12 @@
 """The Individual Typology Angle (Gronowski's eq. 5.24) of faces and retinas."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from skimage.color import rgb2lab
 
-from fairneck.data.images import UNREADABLE, describe_failure, image_sources, open_image, refuse_failures
+from fairneck.data.images import for_each_image, image_sources, open_image
 from fairneck.errors import InputError
 
 # The thesis calls skin dark at or below these angles, on its own scale.
@@ -32,15 +30,10 @@ def skin_tone(
     sources = image_sources(images)
     angles = np.full(len(sources), np.nan)
 
-    def measure(row: int) -> str:
-        try:
-            angles[row] = _angle(sources.iloc[row], kind, scale)
-        except UNREADABLE as error:
-            return describe_failure(sources.iloc[row], sources.index[row], error)
-        return ""
+    def measure(row: int, source: Any) -> None:
+        angles[row] = _angle(source, kind, scale)
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        refuse_failures(list(pool.map(measure, range(len(sources)))))
+    for_each_image(sources, measure)
     return angles
 
 

@@ -132,7 +132,7 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
     def drift(self, X: Any) -> dict[str, dict[str, int]]:
         """Counts, by column, of values unlike those in fit. Drift voids a certificate."""
         table = self._read(self._gather(X))
-        return self.fitted_.schema.drift(table) if table.identity is None else {}
+        return self.fitted_.schema.drift(table)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that holds no code and needs no download. `fairneck.load` reads it."""
@@ -249,8 +249,7 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _read_new(self, sample: Sample) -> Table:
         table = self._read(sample)
-        drift = self.fitted_.schema.drift(table) if table.identity is None else {}
-        if drift:
+        if drift := self.fitted_.schema.drift(table):
             is_stray = all(sum(counts.values()) <= _NOTABLE_DRIFT * len(table) for counts in drift.values())
             warnings.warn(
                 _describe_drift(drift, len(table)), StrayValuesWarning if is_stray else FairneckWarning, stacklevel=4

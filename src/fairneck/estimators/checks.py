@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from sklearn.utils.validation import check_random_state
 
+from fairneck.data.images import MAX_SIZE
 from fairneck.data.sample import Sample
 from fairneck.errors import InputError
 from fairneck.networks.layers import ACTIVATIONS
@@ -16,7 +17,7 @@ from fairneck.objectives.settings import VAE, VIB, Method
 from fairneck.training.problem import MOST_CERTIFYING
 from fairneck.training.stacks import Options
 
-_MOST = {"latent_dim": 1024, "batch_size": 1 << 20, "max_epochs": 100_000, "patience": 100_000, "image_size": 1024}
+_MOST = {"latent_dim": 1024, "batch_size": 1 << 20, "max_epochs": 100_000, "patience": 100_000, "image_size": MAX_SIZE}
 _MOST_WIDTH = 8192
 
 
