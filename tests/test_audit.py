@@ -117,6 +117,7 @@ def test_the_page_is_offline_text_stays_text_and_no_row_is_shown(hostile_report)
     assert not re.search(r"""(src|href)=["'](?!data:)""", page)
     assert page.index("The budget is met") < page.index("Not covered") < page.index("<h2>")
     assert json.loads(hostile_report.to_json())["certificate"]["demographic_parity"] == 0.25
+    assert hostile_report.provenance["settings"]["random_state"] == "0"
     assert "glimpse" not in hostile_report.to_json()
     points, labels = hostile_report.glimpse.z, hostile_report.glimpse.labels["hired"]
     for show_rows in (False, True):
@@ -169,6 +170,21 @@ def test_a_sweep_gives_a_tidy_table_a_front_and_the_alternatives(people, new_peo
     alone = frontier.encoders[0].certify(X_new, sensitive_features=s_new).demographic_parity
     assert table.certified_demographic_parity[0] > alone
     assert "Chosen: RFIB(alpha=1" in frontier.report(table, chosen=2).to_html()
+
+
+def test_every_certified_member_of_a_sweep_shares_the_error(people, monkeypatch):
+    X, y, s = people
+    budget, shares = Fitter.budget, []
+    monkeypatch.setattr(Fitter, "budget", lambda self, each, count: shares.append(count) or budget(self, each, count))
+    for certify_fraction in (None, 0.3):
+        fn.sweep(
+            quick(certify_fraction=certify_fraction),
+            [fn.VIB(), fn.CFB(), fn.Budget("lowest")],
+            X,
+            y,
+            sensitive_features=s,
+        )
+    assert shares == [1, 3]
 
 
 def test_an_interrupted_sweep_resumes(people, tmp_path, monkeypatch):

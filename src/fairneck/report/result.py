@@ -116,7 +116,7 @@ def provenance(sample: Sample, seed: int, rows: dict[str, int], settings: dict[s
         "settings": {
             name: repr(value)
             for name, value in settings.items()
-            if value not in (None, (), False) and name not in ("progress", "work_dir")
+            if value is not None and value is not False and value != () and name not in ("progress", "work_dir")
         },
         "evaluation_seed": seed,
         "versions": {name: version(name) for name in libraries},

@@ -163,19 +163,20 @@ def sweep(
     waiting = [at for at in range(len(members)) if at not in done]
     stacked, size = [at for at in waiting if isinstance(resolved[at], Method)], 1 if fitter.fine_tune else _STACK
     jobs = [stacked[start : start + size] for start in range(0, len(stacked), size)]
-    refusals, n_budgets = [], sum(isinstance(each, Budget) for each in resolved)
+    # Any member with a certificate of its own may be the one that is picked, so they all share the error.
+    refusals, n_certified = [], sum(bool(fitter.certify_fraction) or isinstance(each, Budget) for each in resolved)
     for job in jobs + [[at] for at in waiting if isinstance(resolved[at], Budget)]:
         own_seeds = [fitter.options.seed if (seed := member_seeds[at]) is None else seed for at in job]
         if isinstance(budget := resolved[job[0]], Budget):
             try:
                 outcomes = [
-                    replace(fitter, options=replace(fitter.options, seed=own_seeds[0])).budget(budget, n_budgets)
+                    replace(fitter, options=replace(fitter.options, seed=own_seeds[0])).budget(budget, n_certified)
                 ]
             except BudgetError as error:
                 refusals.append((budget, error))
                 continue
         else:
-            outcomes = fitter.methods([resolved[at] for at in job], own_seeds, len(members))
+            outcomes = fitter.methods([resolved[at] for at in job], own_seeds, n_certified)
         for at, outcome in zip(job, outcomes, strict=True):
             if paths:
                 members[at].fitted_ = replace(outcome.fitted, backbone=None if frozen else outcome.fitted.backbone)
