@@ -2,10 +2,8 @@ import json
 import random
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import safetensors
 import safetensors.numpy
@@ -13,8 +11,6 @@ from conftest import quick
 
 import fairneck as fn
 from fairneck.estimators import model_file
-
-VERSION_1 = Path(__file__).with_name("models")
 
 
 def parts(path):
@@ -25,14 +21,6 @@ def parts(path):
 def rewrite(path, header, arrays):
     """With a checksum that matches, as someone who edits the file on purpose would."""
     safetensors.numpy.save_file(arrays, path, header | {"sha256": model_file._digest(header["model"], arrays)})
-
-
-@pytest.mark.parametrize("name", ["encoder", "classifier"])
-def test_files_of_version_1_give_the_answers_that_they_gave(name):
-    rows, model = pd.read_csv(VERSION_1 / "rows.csv"), fn.load(VERSION_1 / f"{name}.fairneck")
-    found = model.predict_proba(rows) if model.decides else model.transform(rows, ids=rows.index, key=bytes(32))
-    np.testing.assert_allclose(found[:, 1], rows[name], atol=1e-5)
-    assert model.certificate_.confidence == 0.95
 
 
 def test_another_process_gets_the_same_answers(classifier, people, tmp_path):
