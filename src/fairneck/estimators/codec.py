@@ -57,10 +57,11 @@ def decode(data: Any, hint: Any, arrays: Arrays) -> Any:
         return _filled(lambda: Backbone(record.architecture), record.weights)
     if dataclasses.is_dataclass(hint) and isinstance(hint, type):
         hints = typing.get_type_hints(hint)
-        return hint(
-            **{field.name: decode(data[field.name], hints[field.name], arrays) for field in dataclasses.fields(hint)}
-        )
-    if origin is np.ndarray:
+        # A field that an earlier format lacks takes its default.
+        names = [field.name for field in dataclasses.fields(hint) if field.name in data]
+        return hint(**{name: decode(data[name], hints[name], arrays) for name in names})
+    # From NumPy 2.5 on, NDArray is an alias of its own.
+    if origin in (np.ndarray, NDArray):
         return arrays[data]
     if origin is dict:
         return {key: decode(each, arguments[1], arrays) for key, each in data.items()}
