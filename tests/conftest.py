@@ -104,7 +104,7 @@ def backbone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("backbone")
     torch.manual_seed(0)
     network = timm.create_model("test_resnet", output_stride=8)
-    timm.models._hub.save_for_hf(network, folder, model_args={"output_stride": 8}, safe_serialization=True)
+    timm.models.save_for_hf(network, folder, model_args={"output_stride": 8}, safe_serialization=True)
     return folder
 
 

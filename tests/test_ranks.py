@@ -46,6 +46,7 @@ def on_each_rank(backbone, folder):
     main([*words.split(), "--backbone", backbone, "--image-size", "16", "--out", f"{folder}/out"])
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it names the loopback interface as POSIX systems do")
 def test_two_ranks_train_as_one_process_does(backbone, tmp_path, monkeypatch):
     X, y, s = make_pictures(160)
     for row, pixels in enumerate(X):

@@ -1,4 +1,3 @@
-import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +9,7 @@ import fairneck as fn
 from fairneck import progress
 from fairneck.networks.layers import StackedMLP
 from fairneck.networks.trees import Trees
+from fairneck.openmp import load_lightgbm
 from fairneck.training.loop import _batches
 
 
@@ -67,11 +67,12 @@ def test_stored_trees_match_lightgbm(n_classes):
     labels = ((values[:, 0] > 0) + (values[:, 3] % 3 == 1) + (values[:, 1] * values[:, 2] > 0.2)) * 1
     labels = (labels + values[:, 3].astype(int) // 4) % n_classes
     settings = {"objective": "multiclass", "num_class": n_classes, "num_leaves": 16, "max_cat_to_onehot": 255}
+    lightgbm = load_lightgbm()
     booster = lightgbm.train(
-        settings | {"verbosity": -1}, lightgbm.Dataset(values, labels, categorical_feature=[3]), 30
+        settings | {"verbosity": -1, "num_threads": 1}, lightgbm.Dataset(values, labels, categorical_feature=[3]), 30
     )
     trees = Trees.from_lightgbm(booster.dump_model())
-    np.testing.assert_allclose(trees(values), booster.predict(values, raw_score=True), atol=1e-5)
+    np.testing.assert_allclose(trees(values), booster.predict(values, raw_score=True, num_threads=1), atol=1e-5)
 
 
 @pytest.mark.parametrize("objective", [fn.RFIB(), None], ids=repr)

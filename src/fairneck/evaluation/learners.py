@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from lightgbm import LGBMClassifier, LGBMRegressor, early_stopping
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, RidgeCV
@@ -16,6 +15,7 @@ from sklearn.neural_network import MLPClassifier
 from fairneck.data.features import Features
 from fairneck.data.sample import Rows
 from fairneck.data.schema import FARTHEST, Schema
+from fairneck.openmp import lightgbm_threads, load_lightgbm
 
 Matrix = NDArray[np.float32]
 Floats = NDArray[np.float64]
@@ -67,19 +67,21 @@ def _fit(name: str, inputs: Matrix, labels: NDArray[Any], seed: int) -> Any:
         return network.set_params(early_stopping=bool(can_stop), n_iter_no_change=4, random_state=seed).fit(
             inputs, labels
         )
-    return _fit_trees(LGBMClassifier, inputs, labels, seed)
+    return _fit_trees(inputs, labels, seed, is_regression=False)
 
 
-def _fit_trees(kind: Any, inputs: Matrix, labels: NDArray[Any], seed: int) -> Any:
+def _fit_trees(inputs: Matrix, labels: NDArray[Any], seed: int, is_regression: bool) -> Any:
+    lightgbm = load_lightgbm()
+    kind = lightgbm.LGBMRegressor if is_regression else lightgbm.LGBMClassifier
     n_columns = inputs.shape[1]
     trees = kind(n_estimators=400, num_leaves=20, reg_lambda=5, random_state=seed, verbosity=-1, force_col_wise=True)
     trees.set_params(
         colsample_bytree=1 if n_columns < 20 else min(0.5, 100 / n_columns), max_bin=255 if n_columns < 200 else 63
     )
     # On small inputs more threads gain little, and stall badly on a busy machine.
-    trees.set_params(n_jobs=1 if inputs.size < 5_000_000 else None)
+    trees.set_params(n_jobs=lightgbm_threads(1 if inputs.size < 5_000_000 else None))
     cut = len(labels) * 9 // 10
-    held = cut + np.flatnonzero(np.isin(labels[cut:], labels[:cut]) | (kind is LGBMRegressor))
+    held = cut + np.flatnonzero(np.isin(labels[cut:], labels[:cut]) | is_regression)
     if len(held) < 20 or len(np.unique(labels[:cut])) < 2:
         return trees.set_params(n_estimators=50).fit(inputs, labels)
     return trees.fit(
@@ -87,11 +89,11 @@ def _fit_trees(kind: Any, inputs: Matrix, labels: NDArray[Any], seed: int) -> An
         labels[:cut],
         eval_X=inputs[held],
         eval_y=labels[held],
-        callbacks=[early_stopping(12, verbose=False)],
+        callbacks=[lightgbm.early_stopping(12, verbose=False)],
     )
 
 
 def fit_regressor(name: str, inputs: Matrix, values: NDArray[Any], seed: int) -> Callable[[Matrix], Floats]:
     inputs, values = inputs[: _MOST_ROWS[name]], values[: _MOST_ROWS[name]]
-    model = RidgeCV().fit(inputs, values) if name == "linear" else _fit_trees(LGBMRegressor, inputs, values, seed)
+    model = RidgeCV().fit(inputs, values) if name == "linear" else _fit_trees(inputs, values, seed, is_regression=True)
     return lambda rows: np.asarray(model.predict(rows), dtype=np.float64)

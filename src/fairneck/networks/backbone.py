@@ -1,6 +1,7 @@
 """From pixels to embeddings, through a timm network or unchanged."""
 
 import hashlib
+import json
 import os
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -113,7 +114,8 @@ def pretrained(source_name: str | os.PathLike[str] | None, size: int | None, fir
         configuration: Any
         arguments: dict[str, Any] = {}
         if source != name:
-            configuration, _, arguments = timm.models._hub.load_model_config_from_path(name)
+            configuration = timm.create_model(source).pretrained_cfg
+            arguments = json.loads(Path(name, "config.json").read_bytes()).get("model_args") or {}
         elif registered := timm.models.get_pretrained_cfg(name):
             configuration = registered.to_dict()
         else:

@@ -45,7 +45,8 @@ class Lookup:
         corners = [
             np.unique(np.array([-features.clip, *knots, features.clip], dtype=np.float32)) for knots in features.knots
         ]
-        values = [*(np.append(each, np.nan) for each in corners), *map(np.arange, features.class_counts)]
+        values: list[NDArray[np.float32]] = [np.append(each, np.float32(np.nan)) for each in corners]
+        values += [np.arange(count, dtype=np.float32) for count in features.class_counts]
         starts = np.cumsum([0, *map(len, values)], dtype=np.int32)
         # The last row is zero throughout, and the others differ from it in one column.
         cells = np.zeros((starts[-1] + 1, len(values)), dtype=np.float32)
@@ -56,7 +57,7 @@ class Lookup:
         padded = np.full((len(corners), max(map(len, corners), default=1), 1), np.inf, dtype=np.float32)
         for column, each in enumerate(corners):
             padded[column, : len(each), 0] = each
-        places = np.concatenate(values, dtype=np.float32)
+        places = np.concatenate(values)
         effects = (layer[:-1] - layer[-1]).float()
         return cls(padded, starts, places, np.diff(places, append=np.float32(np.nan)), effects, layer[-1] + bias)
 

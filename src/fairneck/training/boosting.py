@@ -2,9 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import lightgbm
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -14,10 +13,14 @@ from fairneck.data.schema import Table
 from fairneck.networks.model import TARGET
 from fairneck.networks.scores import Booster, Floats, Score, Scorer, booster_inputs, fold_of, linear_inputs
 from fairneck.networks.trees import MAX_LEAVES, Trees
+from fairneck.openmp import lightgbm_threads, load_lightgbm
 from fairneck.progress import counted
 from fairneck.training.linear import fit_linear, log_odds
 from fairneck.training.missing_cells import fit_with_imagined_cells, incomplete_groups
 from fairneck.training.problem import Problem
+
+if TYPE_CHECKING:
+    import lightgbm
 
 # A row whose values this many people share is taught to every fold, or no fold would know those values.
 _COMMON_ROW = 10
@@ -118,13 +121,14 @@ def _fit_score(task: Task, table: Table, given: NDArray[np.int64], folds: Folds,
             task.name, task.n_classes == 0, task.n_given_classes, [Booster(*each[:2], no_trees) for each in linear]
         )
     categories = list(range(n_numbers, values.shape[1]))
-    everything = lightgbm.Dataset(
+    library = load_lightgbm()
+    everything = library.Dataset(
         values, labels, weight=weights, categorical_feature=categories, params=settings
     ).construct()
 
     def fit_fold(fold: int) -> Booster:
         (weight, bias, start), held = linear[fold], np.flatnonzero(own_fold == fold)
-        booster = lightgbm.Booster(settings, _subset(everything, taught[fold], start))
+        booster = library.Booster(settings, _subset(everything, taught[fold], start))
         start = linear_inputs(values[held], n_linear) @ weight + bias
         n_rounds = _boost_while_it_helps(booster, _subset(everything, held, start)) if len(held) else 0
         return Booster(weight, bias, Trees.from_lightgbm(booster.dump_model(n_rounds)) if n_rounds else no_trees)
@@ -151,17 +155,17 @@ def _settings(n_classes: int, n_rows: int, n_columns: int, n_folds: int, seed: i
         "feature_pre_filter": False,
         "force_col_wise": True,
         "deterministic": True,
-        "num_threads": max(1, torch.get_num_threads() // n_folds),
+        "num_threads": lightgbm_threads(max(1, torch.get_num_threads() // n_folds)),
         "seed": seed,
         "verbosity": -1,
     }
 
 
-def _subset(everything: lightgbm.Dataset, rows: NDArray[np.intp], start: Floats) -> lightgbm.Dataset:
+def _subset(everything: "lightgbm.Dataset", rows: NDArray[np.intp], start: Floats) -> "lightgbm.Dataset":
     return everything.subset(rows.tolist()).construct().set_init_score(start.ravel(order="F"))
 
 
-def _boost_while_it_helps(booster: lightgbm.Booster, held: lightgbm.Dataset) -> int:
+def _boost_while_it_helps(booster: "lightgbm.Booster", held: "lightgbm.Dataset") -> int:
     booster.add_valid(held, "held")
     losses = [booster.eval_valid()[0][2]]
     # A few held rows can keep improving by luck, so they vouch for only a few rounds.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save_file
 from torch import Tensor
 
 from fairneck.atomic import replacing
@@ -93,7 +93,8 @@ def train(
     # Under torchrun the ranks hold the same weights, and follow the first one wherever they could disagree.
     is_shared = stack.trunk is not None and stack.trunk.is_shared
     agreed: Callable[[Any], Any] = ranks.from_first if is_shared else lambda value: value
-    if saved := agreed(load_file(checkpoint) if checkpoint and checkpoint.exists() else None):
+    # The file is read and not mapped, since Windows will neither replace nor delete a mapped file.
+    if saved := agreed(load(checkpoint.read_bytes()) if checkpoint and checkpoint.exists() else None):
         _restore(saved, state(), generator)
     done = int((~np.isnan(history[0, 0])).sum())
     epoch = done - 1
