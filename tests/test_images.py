@@ -13,7 +13,7 @@ import fairneck as fn
 from fairneck.data import images
 from fairneck.data.images import Pixels, image_sources
 from fairneck.networks.backbone import Backbone
-from fairneck.training import embedding, loop
+from fairneck.training import augmentation, embedding, loop, published
 
 
 def decoded(X, size=16):
@@ -202,6 +202,26 @@ def test_augmentation_of_pixels_trains_end_to_end(backbone):
         fn.IA(fn.AD(base=fn.RFIB())), fn.FairClassifier, backbone=backbone, image_size=16, fine_tune=True, batch_size=32
     )
     assert model.fit(X[rows], y[rows], sensitive_features=s[rows]).predict(X[~rows]).mean() > 0.8
+
+
+def test_rows_added_on_a_frozen_backbone_get_the_embedding_and_the_tone_of_their_new_group(monkeypatch):
+    X, y, s = make_pictures(400)
+    rows = ~(y & (s == "dark"))
+    problems = []
+
+    def keep_problem(*arguments, **named):
+        problems.append(augmentation.augmented(*arguments, **named))
+        return problems[-1]
+
+    monkeypatch.setattr(published, "augmented", keep_problem)
+    quick(fn.IA(base=fn.RFPIB()), backbone="pixels", max_epochs=1).fit(X[rows], y[rows], sensitive_features=s[rows])
+    sample = problems[0].cohort.sample
+    is_dark = sample.sensitive.iloc[:, 0].to_numpy() == "dark"
+    is_added = np.arange(len(sample)) >= rows.sum()
+    for brightness in (problems[0].table.numbers.mean(axis=1), sample.images[:].mean(axis=(1, 2, 3))):
+        dark = brightness[is_dark & ~is_added].mean()
+        light = brightness[~is_dark & ~is_added].mean()
+        assert brightness[is_dark & is_added].mean() < (dark + light) / 2
 
 
 def test_images_with_no_index_pair_with_any_series_by_position():

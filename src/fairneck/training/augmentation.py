@@ -26,47 +26,55 @@ _CHUNK = 256
 
 
 def augmented(problem: Problem, features: Features, options: Options, in_pixels: bool) -> Problem:
-    """A new row is a real one plus the decoder's change from its own group to the other, so it stays sharp."""
-    cohort, rng = problem.cohort, np.random.default_rng(options.seed)
-    sources, donors = _pairs(problem, rng)
+    """A new row is a real one plus the decoder's change from its own group to the other, so it stays sharp.
+
+    `in_pixels` says that training reads the images, as input or as a decoder's target, so they are moved too.
+    """
+    cohort = problem.cohort
+    sources, donors = _pairs(problem, np.random.default_rng(options.seed))
     if not len(sources) or cohort.roles.sensitive is None or cohort.sample.sensitive is None:
         return problem
-    images = cohort.sample.images if in_pixels else None
-    inputs = (
-        features(problem.table.take(problem.seen.rows))
-        if images is None
-        else _thumbnails(images.take(problem.seen.rows))
-    )
-    # Strong compression leaves the group to the decoder's other input.
-    objective = Objective(
-        beta3=1.0 if images is None else 60 / images.store.shape[1] ** 2, decoder_given="sensitive", odds=30
-    )
-    own = replace(
-        options, latent_dim=None, hidden=None, batch_size=None, max_epochs=None, learning_rate=None, patience=None
-    )
-    setup = set_up([objective], _balanced(problem), inputs, own, [100], 16, "relu", decodes_images=in_pixels)
-    schedule = replace(own.schedule(len(setup.fitting["inputs"]), 64 if in_pixels else 256, 400, 3e-3), anneal=True)
-    stack = train(setup.stack(), setup.loss, setup.fitting, None, schedule, options.seed, options.progress).stack.cpu()
-    z = stack.encode(torch.from_numpy(inputs[np.searchsorted(problem.seen.rows, sources)])).mean
     groups = torch.from_numpy(cohort.roles.sensitive.features(cohort.sample.sensitive))
     n_rows = len(problem.table)
     rows = np.concatenate([np.arange(n_rows), sources])
-    sample, table = cohort.sample.take(rows), problem.table.take(rows)
+    table = problem.table.take(rows)
+    sample = cohort.sample.take(rows)
     sample = replace(sample, sensitive=cohort.sample.sensitive.take(np.concatenate([np.arange(n_rows), donors])))
-    with torch.no_grad():
-        if isinstance(stack.decoder, ImageDecoder) and images is not None:
-            sample = replace(
-                sample,
-                images=_moved_images(stack.decoder, z, groups[sources], groups[donors], images.take(rows), options),
-            )
-        elif isinstance(stack.decoder, Predictor):
-            _move_rows(stack.decoder, z, groups[sources], groups[donors], table.take(slice(n_rows, None)))
+
+    # The table of a backbone that is being fine-tuned is blank. That of a frozen one holds its embeddings.
+    if not in_pixels or problem.table.numbers.any():
+        decoder, z = _fit_decoder(problem, features(problem.table.take(problem.seen.rows)), sources, options)
+        assert isinstance(decoder, Predictor)
+        _move_rows(decoder, z, groups[sources], groups[donors], table.take(slice(n_rows, None)))
+    if in_pixels and (images := cohort.sample.images) is not None:
+        thumbnails = _thumbnails(images.take(problem.seen.rows))
+        decoder, z = _fit_decoder(problem, thumbnails, sources, options, image_size=images.store.shape[1])
+        assert isinstance(decoder, ImageDecoder)
+        moved = _moved_images(decoder, z, groups[sources], groups[donors], images.take(rows), options)
+        sample = replace(sample, images=moved)
+
     added = n_rows + np.arange(len(sources))
     fitting, seen = (
         Part(np.concatenate([part.rows, added]), part.one_each) for part in (problem.fitting, problem.seen)
     )
     cohort = replace(cohort, sample=sample, contrasts=cohort.roles.contrasts(sample))
     return replace(problem, cohort=cohort, table=table, fitting=fitting, seen=seen)
+
+
+def _fit_decoder(
+    problem: Problem, inputs: NDArray[np.float32], sources: Rows, options: Options, image_size: int | None = None
+) -> tuple[Predictor | ImageDecoder | None, Tensor]:
+    """A decoder that is given the group, and the Z of `sources`. With an `image_size` it draws the images."""
+    # Strong compression leaves the group to the decoder's other input.
+    objective = Objective(beta3=60 / image_size**2 if image_size else 1.0, decoder_given="sensitive", odds=30)
+    own = replace(
+        options, latent_dim=None, hidden=None, batch_size=None, max_epochs=None, learning_rate=None, patience=None
+    )
+    setup = set_up([objective], _balanced(problem), inputs, own, [100], 16, "relu", decodes_images=bool(image_size))
+    schedule = replace(own.schedule(len(setup.fitting["inputs"]), 64 if image_size else 256, 400, 3e-3), anneal=True)
+    stack = train(setup.stack(), setup.loss, setup.fitting, None, schedule, options.seed, options.progress).stack.cpu()
+    z = stack.encode(torch.from_numpy(inputs[np.searchsorted(problem.seen.rows, sources)])).mean
+    return stack.decoder, z
 
 
 def _pairs(problem: Problem, rng: np.random.Generator) -> tuple[Rows, Rows]:
@@ -107,6 +115,7 @@ def _thumbnails(images: Pixels) -> NDArray[np.float32]:
     ).numpy()
 
 
+@torch.no_grad()
 def _move_rows(decoder: Predictor, z: Tensor, own: Tensor, other: Tensor, table: Table) -> None:
     widths = [decoder.outputs.n_numbers, *decoder.outputs.class_counts]
     before, after = (
@@ -117,6 +126,7 @@ def _move_rows(decoder: Predictor, z: Tensor, own: Tensor, other: Tensor, table:
         codes[:] = np.where(old.argmax(1) == new.argmax(1), codes, new.argmax(1))
 
 
+@torch.no_grad()
 def _moved_images(
     decoder: ImageDecoder, z: Tensor, own: Tensor, other: Tensor, images: Pixels, options: Options
 ) -> Pixels:
