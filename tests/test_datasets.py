@@ -33,6 +33,18 @@ def test_a_wrong_folder_says_what_it_lacks(load, tmp_path):
         load(tmp_path)
 
 
+def test_a_face_in_several_of_utkfaces_archives_is_listed_once(tmp_path):
+    crops = ["UTKFace/25_0_1_2017.jpg.chip.jpg", "UTKFace/60_1_0_2017.jpg.chip.jpg"]
+    uncropped = "part1/30_1_2_2016.jpg"
+    copies = ["A/25_0_1_2017.jpg", "crop_part1/25_0_1_2017.jpg.chip.jpg", "__MACOSX/._60_1_0_2017.jpg.chip.jpg"]
+    for name in [*crops, uncropped, *copies]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    table = datasets.load_utkface(tmp_path).sort_values("age")
+    assert table.age.tolist() == [25, 30, 60]
+    assert table.file.str.endswith(".chip.jpg").tolist() == [True, False, True]
+
+
 def test_black_and_white_mnist(shared):
     images, digits, inverted = datasets.load_black_and_white_mnist("train", shared / "mnist")
     assert images.shape == (12_089, 28, 28)

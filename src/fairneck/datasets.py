@@ -65,8 +65,15 @@ def load_eyepacs(folder: Folder) -> pd.DataFrame:
 
 
 def load_utkface(folder: Folder) -> pd.DataFrame:
-    """`age`, `gender`, `race` and `black`, from the file names. The few names that lack a label get none."""
-    files = sorted(Path(folder).rglob("*_*.jpg"))
+    """`age`, `gender`, `race` and `black`, from the file names. The few names that lack a label get none.
+
+    The publisher's archives overlap. A face that is in several is listed once, as its aligned crop if there is one.
+    """
+    # The photograph is NAME.jpg and its crop NAME.jpg.chip.jpg. The leading digit leaves out macOS's ._ files.
+    faces: dict[str, Path] = {}
+    for file in sorted(Path(folder).rglob("[0-9]*_*.jpg"), key=lambda file: (".chip" not in file.suffixes, file)):
+        faces.setdefault(file.name.partition(".")[0], file)
+    files = sorted(faces.values())
     if not files:
         raise InputError(f"{folder} has no UTKFace images, such as 25_0_1_20170116.jpg. Give the unpacked folder.")
     labels = pd.Series([file.name for file in files]).str.extract(r"^(\d+)_([01])_([0-4])_").astype("Float64")
