@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import channel_of, quick
-from scipy.stats import entropy
+from scipy.stats import entropy, ks_2samp
 from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import cross_entropy
 
@@ -33,25 +33,69 @@ def test_remarks_1_and_3_the_reductions_train_the_same_encoder(general, special,
     np.testing.assert_array_equal(channel_of(first, X), channel_of(second, X))
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_theorems_6_and_7_on_random_distributions(seed):
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("theorem", [6, 7])
+@torch.no_grad()
+def test_theorems_6_and_7_the_loss_is_the_thesis_objective_plus_its_variational_gaps(theorem, seed):
+    """The objective is computed as first stated, by quadrature over Z. The loss knows only its simplified form."""
     rng = np.random.default_rng(seed)
-    source = rng.dirichlet(np.full(2 * 3 * 2 * 5, 0.4)).reshape(2, 3, 2, 5)
-    joint = source[..., None] * rng.dirichlet(np.full(4, 0.5), size=5)
+    people = rng.integers([2, 3, 2, 5], size=(40, 4))
+    utility, fair_utility, reconstruction = rng.uniform(1, 5, 3)
+    # Theorem 7 counts I(Z;X) twice, so the weights of its loss are halved.
+    n_compressions = 1 if theorem == 6 else 2
+    beta1 = (utility + 1) / n_compressions
+    beta2 = fair_utility / n_compressions
+    beta3 = 0 if theorem == 6 else (reconstruction + 1) / n_compressions
+    method = fn.RFIB(1, beta1, beta2) if theorem == 6 else fn.RFPIB(1, beta1, beta2, beta3)
+    heads = {"head": Outputs(0, [2]), "fair_head": Outputs(0, [2], 3), "decoder": Outputs(0, [5], 2) if beta3 else None}
+    stack = Stack(Shape(5, [], 1, "relu", [], **heads), [seed], [30])
+    stack.encoder.weight0.copy_(torch.tensor(rng.normal(size=(1, 2, 5))))
 
-    def joint_entropy(names):
-        return entropy(joint.sum(axis=tuple(at for at, name in enumerate("YSPXZ") if name not in names)), axis=None)
+    # Each person appears once for each quantile of the noise, so the batch's mean is the expectation.
+    n_draws = 2000
+    y, s, p, x = torch.tensor(people).repeat_interleave(n_draws, dim=0).T
+    noise = torch.special.ndtri((torch.arange(n_draws) + 0.5) / n_draws).repeat(len(people))
+    batch = {"inputs": torch.eye(5)[x], "sensitive": torch.eye(3)[s], "y_features": torch.eye(2)[y]}
+    batch |= {"y_codes": y[:, None], "y_numbers": torch.empty(len(y), 0)}
+    if beta3:
+        batch |= {"given": torch.eye(2)[p], "x_codes": x[:, None], "x_numbers": torch.empty(len(x), 0)}
+    loss = Loss([method.terms()], {}, torch.device("cpu"))(stack, prepared(stack, batch), noise[None])[0][0]
+
+    z = torch.linspace(-20, 20, 2001)
+    channel = stack.encode(torch.eye(5))
+    z_given_x = Normal(channel.mean[0].T, (channel.log_variance[0].T / 2).exp()).log_prob(z).double().softmax(1)
+    source = np.zeros((2, 3, 2, 5))
+    np.add.at(source, tuple(people.T), 1 / len(people))
+    joint = source[..., None] * z_given_x.numpy()
+
+    def marginal(names):
+        return joint.sum(axis=tuple(at for at, name in enumerate("YSPXZ") if name not in names))
+
+    def uncertainty(names, given=""):
+        return entropy(marginal(names + given), axis=None) - entropy(marginal(given), axis=None)
 
     def information(other, given=""):
-        both = joint_entropy("Z" + given) + joint_entropy(other + given) - joint_entropy("Z" + other + given)
-        return both - (joint_entropy(given) if given else 0)
+        return uncertainty(other, given) - uncertainty(other, given + "Z")
 
-    one, two, three = rng.uniform(0, 10, 3)
-    fair = information("S", "Y") + information("X", "SY") - one * information("Y") - two * information("Y", "S")
-    simple = information("X") - (one + 1) * information("Y") - two * information("Y", "S")
-    assert fair == pytest.approx(simple)
-    private = information("P") - three * information("X", "P")
-    assert fair + private == pytest.approx(simple + information("X") - (three + 1) * information("X", "P"))
+    def log_chances(predictor, given):
+        """(classes, z), from a predictor that is told the one-hot `given`."""
+        inputs = torch.cat([z[None], given[:, None].expand(-1, len(z))])
+        return predictor.layers(inputs[None])[0].log_softmax(0).numpy()
+
+    objective = information("S", "Y") + information("X", "SY")
+    objective -= utility * information("Y") + fair_utility * information("Y", "S")
+    constant = beta1 * uncertainty("Y") + beta2 * uncertainty("Y", "S")
+    gaps = entropy(marginal("Z"), Normal(0, 1).log_prob(z).double().softmax(0).numpy())
+    head = log_chances(stack.head, torch.empty(0))
+    gaps += beta1 * (-(marginal("YZ") * head).sum() - uncertainty("Y", "Z"))
+    fair_head = np.stack([log_chances(stack.fair_head, group) for group in torch.eye(3)], axis=1)
+    gaps += beta2 * (-(marginal("YSZ") * fair_head).sum() - uncertainty("Y", "SZ"))
+    if beta3:
+        objective += information("P") - reconstruction * information("X", "P")
+        constant += beta3 * uncertainty("X", "P")
+        decoder = np.stack([log_chances(stack.decoder, group) for group in torch.eye(2)])
+        gaps += beta3 * (-(marginal("PXZ") * decoder).sum() - uncertainty("X", "PZ"))
+    assert float(loss) == pytest.approx(objective / n_compressions + constant + gaps, abs=0.003)
 
 
 @pytest.mark.parametrize("method", [fn.CFB(5), fn.VFIB(0.2), fn.VIB(5), fn.NonlinearIB(5), fn.CEB(5)], ids=repr)
@@ -98,7 +142,14 @@ def test_every_method_fits_transforms_and_certifies(kind, people, new_people):
     encoder = quick(method).fit(X, y, sensitive_features=s)
     assert np.isfinite(encoder.transform(X, sensitive_features=s)).all()
     assert encoder.history_["training_loss"][-1] < encoder.history_["training_loss"][0]
-    assert 0 < encoder.certify(X_new[:800], y_new[:800], sensitive_features=s_new[:800]).demographic_parity <= 1
+    certificate = encoder.certify(X_new[:800], y_new[:800], sensitive_features=s_new[:800])
+    Z = encoder.transform(X_new, sensitive_features=s_new)
+    is_male = (s_new == "m").to_numpy()
+    # The worst threshold on any one column of Z is a decision, so its gap is one that the bound must cover.
+    gap = ks_2samp(Z[is_male], Z[~is_male]).statistic.max()
+    assert gap < certificate.demographic_parity
+    # The baselines compress nothing, so their noise is too faint to bound anything.
+    assert (certificate.demographic_parity == 1) == (kind in (fn.Plain, fn.AD, fn.IA))
 
 
 def test_gamma_sets_the_scale_of_z(people):

@@ -19,16 +19,45 @@ EXEMPT = {
 }
 NOISY = "transform adds fresh noise on purpose, so two calls never agree."
 ENCODER_EXEMPT = {"check_estimators_pickle": NOISY, "check_fit_idempotent": NOISY}
-CLASSIFIER_EXEMPT = {
-    "check_pipeline_consistency": "Each column of its X is y rescaled, and a copy of the target is never a feature.",
-    "check_supervised_y_2d": "A one-column frame is a normal way to pass y here, and needs no warning.",
+CLASSIFIER_EXEMPT = {"check_supervised_y_2d": "A one-column frame is a normal way to pass y, and needs no warning."}
+PUBLISHED_CLASSIFIER_EXEMPT = {
+    "check_pipeline_consistency": "Each column of its X is y rescaled, and a copy of the target is never a feature."
 }
+
+
+def exemptions(estimator):
+    if not estimator.decides:
+        return EXEMPT | ENCODER_EXEMPT
+    if isinstance(estimator.objective, fn.Budget):
+        return EXEMPT | CLASSIFIER_EXEMPT
+    return EXEMPT | CLASSIFIER_EXEMPT | PUBLISHED_CLASSIFIER_EXEMPT
+
+
+class WithAttribute:
+    """The checks pass no attribute, and without one no Budget is fitted. So here the rows alternate between groups."""
+
+    def fit(self, X, y=None, sample_weight=None, **_):
+        n_rows = X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))
+        return super().fit(X, y, sensitive_features=np.arange(n_rows) % 2, sample_weight=sample_weight)
+
+
+class BudgetEncoder(WithAttribute, fn.FairEncoder):
+    pass
+
+
+class BudgetClassifier(WithAttribute, fn.FairClassifier):
+    pass
 
 
 @pytest.mark.filterwarnings("ignore::fairneck.errors.FairneckWarning")
 @parametrize_with_checks(
-    [fn.FairEncoder(max_epochs=2), fn.FairClassifier(max_epochs=30, learning_rate=0.02)],
-    expected_failed_checks=lambda estimator: EXEMPT | (CLASSIFIER_EXEMPT if estimator.decides else ENCODER_EXEMPT),
+    [
+        fn.FairEncoder(max_epochs=2),
+        fn.FairClassifier(max_epochs=30, learning_rate=0.02),
+        BudgetEncoder(fn.Budget("lowest"), max_epochs=1),
+        BudgetClassifier(fn.Budget("lowest")),
+    ],
+    expected_failed_checks=exemptions,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
