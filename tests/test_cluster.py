@@ -84,10 +84,27 @@ def test_workers_never_share_release_noise(client, encoder, people, run, tmp_pat
 
 def test_a_workers_refusal_names_the_part_and_leaves_nothing(client, encoder, people, tmp_path):
     encoder.save(tmp_path / "model")
-    save_parts(tmp_path / "parts", [people[0].assign(hours="lots")])
+    large = pd.concat([people[0]] * 100)
+    save_parts(tmp_path / "parts", [people[0].assign(hours="lots"), large, large, large])
     with pytest.raises(fn.InputError, match=r"part\.0\.parquet.*'lots'"):
         fn.transform_file(tmp_path / "model", tmp_path / "parts", tmp_path / "z", cluster=client)
+    # Parts that were under way run on. Each worker has one thread, so this waits for them.
+    client.gather([client.submit(int, workers=[worker], pure=False) for worker in client.nthreads()])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "parts"]
+
+
+def test_the_order_is_checked_and_shuffled_across_workers(client, encoder, people, tmp_path):
+    table = pd.concat(people, axis=1).rename_axis("id").reset_index()
+    encoder.save(tmp_path / "model")
+    save_parts(tmp_path / "parts", [rows for _, rows in table.groupby("sex")])
+    paths = (tmp_path / "model", tmp_path / "parts", tmp_path / "z")
+    with pytest.raises(fn.InputError, match="follows 'sex'"):
+        fn.transform_file(*paths, cluster=client)
+    with pytest.warns(fn.FairneckWarning, match="outside"):
+        fn.transform_file(*paths, keep=["id"], shuffle=True, cluster=client)
+    ids = pd.read_parquet(tmp_path / "z").id
+    assert sorted(ids) == table.id.tolist()
+    assert (table.sex[ids[:700]] == "m").mean() == pytest.approx(0.6, abs=0.12)
 
 
 def test_a_killed_worker_loses_and_duplicates_no_row(client, encoder, people, tmp_path):
@@ -116,9 +133,12 @@ def test_a_killed_worker_loses_and_duplicates_no_row(client, encoder, people, tm
     assert len(list((tmp_path / "z").iterdir())) == 24
 
 
-def test_a_scheduler_that_is_gone_is_named(people, monkeypatch):
+@pytest.mark.parametrize("is_listening", [False, True])
+def test_a_scheduler_that_is_gone_or_silent_is_named(is_listening, people, monkeypatch):
     monkeypatch.setattr(cluster, "_PATIENCE_SECONDS", 0.3)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
+        if is_listening:
+            closed.listen()
         with pytest.raises(fn.InputError, match="No Dask scheduler"):
             fn.sweep(quick(), [fn.VIB()], *people[:2], cluster=f"tcp://127.0.0.1:{closed.getsockname()[1]}")

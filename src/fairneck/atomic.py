@@ -25,7 +25,7 @@ def replacing(path: Path, companions: Mapping[Path, bytes | None] | None = None)
     """
     with ExitStack() as stack:
         changes = _staged(companions or {}, stack)
-        with _writing(path):
+        with writing(path):
             draft = stack.enter_context(draft_folder(path)) / path.name
             yield draft
             _finish(draft, path)
@@ -47,7 +47,7 @@ def replace_together(contents: Mapping[Path, bytes | None]) -> None:
 def new_folder(path: Path, companions: Mapping[Path, bytes | None] | None = None) -> Iterator[Path]:
     """As `replacing`, for a folder that is new or empty. A link to one is followed."""
     check_local(path)
-    with ExitStack() as stack, _writing(path):
+    with ExitStack() as stack, writing(path):
         target = Path(os.path.realpath(path))
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise InputError(f"{path} exists, and would be lost. A folder of parts needs a new or empty folder.")
@@ -87,7 +87,8 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> Non
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
+    """Whatever goes wrong in writing becomes an error that names the file."""
     check_local(path)
     try:
         yield
@@ -102,7 +103,7 @@ def _staged(contents: Mapping[Path, bytes | None], stack: ExitStack) -> dict[Pat
     """Each file's draft. The draft of a file that is to be removed does not exist."""
     drafts = {}
     for path, content in contents.items():
-        with _writing(path):
+        with writing(path):
             if content is not None or path.exists():
                 drafts[path] = stack.enter_context(draft_folder(path)) / path.name
             if content is not None:
@@ -138,12 +139,12 @@ def _commit(drafts: Mapping[Path, Path]) -> None:
     backups = {path: draft.parent / f"{draft.name}.old" for path, draft in drafts.items()}
     with ExitStack() as undo:
         for path in reversed(paths[1:]):
-            with _writing(path):
+            with writing(path):
                 if path.exists():
                     path.replace(backups[path])
                     undo.callback(backups[path].replace, path)
         for path, draft in drafts.items():
-            with _writing(path):
+            with writing(path):
                 # The first file is replaced in one step, so that it is never missing. Its backup is a copy.
                 needs_copy = path.exists() and len(paths) > 1
                 if needs_copy:

@@ -2,73 +2,172 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
-from pathlib import Path
-from typing import TextIO
+from contextlib import suppress
+from itertools import chain, islice, starmap
+from typing import Literal, TextIO
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from fairneck.data.cells import name_key
+from fairneck.data.cells import holds_numbers, name_key
 from fairneck.data.schema import MAX_COLUMNS, column_positions
 from fairneck.errors import InputError
 
-SEPARATORS = ",;\t| "
+EmptyRows = Literal["skip", "keep", "refuse"]
 _GLANCE_LINES = 60
-_MOST_QUOTED_LINES = 1000
-_COMMA_NUMBER = r"[+-]?(?:\d+|[1-9]\d{0,2}(?:[. \x{a0}\x{202f}]\d{3})+)(?:,\d+)?(?:[eE][+-]?\d+)?"
-_POINT_NUMBER = r"[+-]?(?:\d*|[1-9]\d{0,2}(?:[, \x{a0}\x{202f}]\d{3})+)(?:\.\d+)?(?:[eE][+-]?\d+)?"
+_BOM = "\N{BYTE ORDER MARK}"
+_NUMBERS = re.compile(r"[-+.\deE\s]+")
 
 
-def text_chunks(
-    source: TextIO,
-    size: int,
-    path: Path,
-    names: Sequence[str] | None,
-    decimal: str | None,
-    separators: str = SEPARATORS,
-) -> Iterator[pd.DataFrame]:
-    """Tables of about `size` characters each, or one table if it is -1."""
-    if decimal not in (None, ".", ","):
-        raise InputError(f"--decimal must be '.' or ',', not {decimal!r}.")
-    lines = list(islice(source, _GLANCE_LINES))
-    if "\0" in "".join(lines):
-        raise UnicodeError
-    lines[:1] = [line.removeprefix("\N{BYTE ORDER MARK}") for line in lines[:1]]
-    separator, width = _find_separator(lines, separators, path)
-    if width > MAX_COLUMNS:
-        raise InputError(f"{path} has {width:,} columns, and the limit is {MAX_COLUMNS:,}.")
-    n_skipped, header = _find_header(lines, separator, width, path, names)
-    marks, kept = _DecimalMarks(decimal, separator, path), {at for at, name in enumerate(header) if name}
-    for body in _blocks(source, "".join(lines[n_skipped:]), size):
-        table, n_records = _parse(body, separator, width, n_skipped, path)
-        n_skipped += n_records
-        empty = table == ""
-        # A separator at the end of each line adds a column with no name and no cells.
-        kept |= {at for at in range(width) if at not in kept and not empty.iloc[:, at].all()}
-        table = table.iloc[~empty.all(axis=1).to_numpy(bool), sorted(kept)]
-        if len(table):
-            table.columns = [header[at] or f"column {at + 1}" for at in sorted(kept)]
+class DelimitedText:
+    """Its separator and header are found in the first lines. Errors leave it to the caller to name the file."""
+
+    def __init__(self, source: TextIO, names: Sequence[str] | None, separators: str) -> None:
+        self.source = source
+        lines = [line.removeprefix(_BOM) for line in islice(source, _GLANCE_LINES)]
+        if "\0" in "".join(lines):
+            raise UnicodeError
+        self.separator, self.width = _find_separator(lines, separators)
+        if self.width > MAX_COLUMNS:
+            raise InputError(f"It has {self.width:,} columns, and the limit is {MAX_COLUMNS:,}.")
+        if names and len(names) != self.width:
+            raise InputError(f"It has {self.width} columns, but --names gives {len(names)}.")
+        self.n_rows, self.header = self._find_header(lines, names)
+        self.names = list(names or self.header or map(str, range(1, self.width + 1)))
+        self.start = "".join(lines[self.n_rows :])
+
+    def tables(self, size: int, empty_rows: EmptyRows) -> Iterator[pd.DataFrame]:
+        """Tables of about `size` characters each, or one table if it is -1."""
+        kept = {at for at, name in enumerate(self.names) if name}
+        for block in self._blocks(size):
+            table = self._parse(block)
+            empty = _rows_like(table, [""] * self.width)
+            if len(empty) and empty_rows == "refuse":
+                raise InputError(f"Every cell is empty in row {empty[0]}. Remove it, or write ? in one if it is real.")
+            if len(empty) and empty_rows == "skip" and self.width > 1:
+                table = table.drop(empty)
+            # A separator at the end of each line adds a column with no name and no cells.
+            kept |= {at for at in range(self.width) if at not in kept and (table.iloc[:, at] != "").any()}
+            table = self._without_repeated_header(table).iloc[:, sorted(kept)]
+            table.columns = [self.names[at] or f"column {at + 1}" for at in sorted(kept)]
             column_positions(table)
-            repeated = table[table.iloc[:, 0] == table.columns[0]]
-            yield marks.as_points(
-                table.drop([row for row, cells in repeated.iterrows() if all(cells == table.columns)])
-            )
+            yield table
+
+    def _find_header(self, lines: list[str], names: Sequence[str] | None) -> tuple[int, list[str]]:
+        """How many lines precede the data, and the header if there is one."""
+        n_title_lines = 0
+        for end, cells in _records(lines, self.separator):
+            filled = sum(map(bool, cells))
+            is_full = filled > 2 or filled > self.width / 2
+            if len(cells) == self.width and names is not None:
+                is_header = list(map(name_key, cells)) == list(map(name_key, names))
+                return (end, cells) if is_header else (n_title_lines, [])
+            if len(cells) == self.width and (is_full or cells[-1]):
+                if n_title_lines and _NUMBERS.fullmatch("".join(cells)):
+                    raise self._ragged(n_title_lines, 1)
+                return end, cells
+            if filled > max(2, self.width / 2):
+                raise self._ragged(end, len(cells))
+            n_title_lines = end
+        raise InputError(f"It is empty, or has no header in its first {_GLANCE_LINES} lines. Put the header first.")
+
+    def _blocks(self, size: int) -> Iterator[str]:
+        """Whole lines, without the empty rows that spreadsheets leave at the end of a file."""
+        padding = self.separator + " \t\n"
+        while text := self.start + self.source.read(size):
+            self.start = ""
+            lines = [text, self.source.readline()]
+            for line in self.source:
+                lines.append(line)
+                if line.strip(padding):
+                    break
+            block = "".join([*lines, "\n"]).replace(_BOM, "")
+            if end := len(block.rstrip(padding)):
+                yield block[: block.index("\n", end) + 1]
+
+    def _parse(self, block: str) -> pd.DataFrame:
+        """Arrow reads a block in which each line is a row. Any other is checked and tidied first."""
+        n_lines = block.count("\n")
+        # Arrow takes a quote after a space for text, and would then split inside it.
+        is_padded = '"' in block and f'{self.separator} "' in block
+        if not (is_padded or block.startswith("\n") or "\n\n" in block):
+            with suppress(ValueError):
+                table = self._read(block, pd.RangeIndex(n_lines) + self.n_rows + 1)
+                self.n_rows += n_lines
+                return table
+        tidy = io.StringIO()
+        writer = csv.writer(tidy, delimiter=self.separator)
+        rows = []
+        for cells in self._checked_records(block):
+            writer.writerow(cells)
+            rows.append(self.n_rows)
+        return self._read(tidy.getvalue(), pd.Index(rows, dtype="int64"))
+
+    def _read(self, text: str, rows: pd.Index) -> pd.DataFrame:
+        """Raises a ValueError unless the text holds as many rows as `rows`."""
+        names = [str(at) for at in range(self.width)]
+        table = pyarrow.csv.read_csv(
+            # The extra line becomes one more row, unless a quote is still open and swallows it.
+            pa.py_buffer(text.encode() + b"\n"),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 22),
+            pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
+        )
+        cells = table[:-1].to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
+        return cells.set_axis(rows).apply(lambda column: column.str.strip())
+
+    def _checked_records(self, block: str) -> Iterator[list[str]]:
+        """A quoted cell that the block's end cuts is read to its own end."""
+        lines = io.StringIO(block).readlines()
+        reader = csv.reader(chain(lines, self.source), delimiter=self.separator, skipinitialspace=True)
+        while (start := reader.line_num) < len(lines):
+            self.n_rows += 1
+            try:
+                cells = next(reader)
+                if reader.line_num > start + 1 and any(starmap(self._holds_rows, enumerate(cells))):
+                    raise csv.Error("the lines of one cell read as rows")
+            except csv.Error as error:
+                raise InputError(
+                    f"A stray quote in row {self.n_rows} may join it to the rows below: {error}. Close the quote or "
+                    "remove it. If the cell is right as it is, save the table as Parquet."
+                ) from error
+            if len(cells) != self.width and "".join(cells).strip():
+                raise self._ragged(self.n_rows, len(cells))
+            # In a file of one column, a blank line is an empty cell.
+            if len(cells) == self.width or self.width == 1:
+                yield cells or [""]
+
+    def _holds_rows(self, at: int, cell: str) -> bool:
+        """Whether the cell's first line would complete its row, and a later one would begin another."""
+        first, *rest = [line.count(self.separator) for line in cell.split("\n")]
+        return at + first == self.width - 1 and max(rest, default=-1) >= at
+
+    def _without_repeated_header(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A row like the header is dropped only where it cannot be data: it has a word in a column of numbers."""
+        rows = _rows_like(table, self.header) if self.header else []
+        words = [at for at, name in enumerate(self.header) if name and not _NUMBERS.fullmatch(name)]
+        # pandas gives a lone column with no name the header 0.
+        if not len(rows) or self.header == ["0"]:
+            return table
+        others = table.drop(rows)
+        if not any(holds_numbers(others.iloc[:, at]) for at in words):
+            raise InputError(f"The header is repeated in row {rows[0]}. Remove it, or rename a column if it is data.")
+        return others
+
+    def _ragged(self, row: int, found: int) -> InputError:
+        return InputError(
+            f"Its row {row} has {found} cell(s), but the other rows have {self.width}. Remove the row if it is "
+            "a note, put quotes around cells that hold the separator, or remove a stray quote."
+        )
 
 
-def _blocks(source: TextIO, start: str, size: int) -> Iterator[str]:
-    """Each block ends with a line that is outside quotes."""
-    while block := start + source.read(size) + source.readline():
-        lines, n_quotes, start = [block], block.count('"'), ""
-        # A lone quote in a cell, as in 5'11", is never closed, so the search has an end.
-        while n_quotes % 2 and len(lines) < _MOST_QUOTED_LINES:
-            lines.append(source.readline())
-            n_quotes += lines[-1].count('"')
-        yield "".join(lines)
+def _rows_like(table: pd.DataFrame, cells: list[str]) -> pd.Index:
+    candidates = table[(table.iloc[:, 0] == cells[0]).to_numpy(bool)]
+    return candidates.index[(candidates == cells).all(axis=1).to_numpy(bool)]
 
 
 def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
@@ -77,141 +176,16 @@ def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
     return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader if "".join(cells).strip()]
 
 
-def _find_separator(lines: list[str], separators: str, path: Path) -> tuple[str, int]:
+def _find_separator(lines: list[str], separators: str) -> tuple[str, int]:
     """The separator that cuts the most lines into the same number of cells, and that number."""
-    best = (0.0, 1, separators[0])
+    best = (0, 1, separators[0])
     for separator in separators:
         widths = Counter(len(cells) for _, cells in _records(lines, separator))
-        if not widths and separator == separators[0]:
-            raise InputError(f"{path} is empty.")
         width, count = max(widths.items(), key=lambda entry: entry[::-1], default=(1, 0))
-        if width > 1 and count >= widths.total() / 2 and (separator != " " or best[1] == 1):
+        if width > 1 and count >= widths.total() / 2:
             best = max(best, (count, width, separator))
+    rows = [cells for _, cells in _records(lines, " ")]
+    # Labels hold spaces too, so a space must cut every line alike, into numbers or more than two words.
+    if best[1] == 1 and len(set(map(len, rows))) == 1 and (len(rows[0]) > 2 or _NUMBERS.fullmatch("".join(rows[-1]))):
+        return " ", len(rows[0])
     return best[2], best[1]
-
-
-def _find_header(
-    lines: list[str], separator: str, width: int, path: Path, names: Sequence[str] | None
-) -> tuple[int, list[str]]:
-    """How many lines precede the data, and the column names."""
-    if names is not None and not names:
-        names = [str(at + 1) for at in range(width)]
-    elif names is not None and len(names) != width:
-        raise InputError(f"{path} has {width} columns, but --names gives {len(names)}.")
-    title_lines = 0
-    for end, cells in _records(lines, separator):
-        filled = sum(map(bool, cells))
-        if len(cells) == width and (filled > 2 or filled > width / 2):
-            if names is None:
-                return end, cells
-            is_header = list(map(name_key, cells)) == list(map(name_key, names))
-            return end if is_header else title_lines, list(names)
-        if filled > max(2, width / 2):
-            raise _ragged(path, end, len(cells), width)
-        title_lines = end
-    raise InputError(f"{path} has no header in its first {_GLANCE_LINES} lines. Remove the lines above it.")
-
-
-def _parse(body: str, separator: str, width: int, n_skipped: int, path: Path) -> tuple[pd.DataFrame, int]:
-    """The rows, and how many there are with the blank ones."""
-    names = [str(at) for at in range(width)]
-    blank: list[int] = []
-    ragged: list[InputError] = []
-
-    def on_ragged_row(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.strip(SEPARATORS):
-            ragged.append(_ragged(path, n_skipped + row.number, row.actual_columns, width))
-            return "error"
-        blank.append(row.number)
-        return "skip"
-
-    if f'{separator} "' in body:
-        # Arrow takes a quote after a space for text, and would then split inside it.
-        tidy = io.StringIO()
-        csv.writer(tidy, delimiter=separator).writerows(
-            csv.reader(io.StringIO(body, newline=""), delimiter=separator, skipinitialspace=True)
-        )
-        body = tidy.getvalue()
-    try:
-        arrow = pyarrow.csv.read_csv(
-            pa.py_buffer(body.encode()),
-            # Only the single-threaded reader knows the number of a bad row.
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 24),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_ragged_row,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-    except pa.ArrowInvalid as error:
-        raise (ragged[0] if ragged else error) from None
-    table = arrow.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow")).apply(lambda c: c.str.strip())
-    table.index = pd.RangeIndex(1, len(table) + len(blank) + 1).difference(blank) + n_skipped
-    # A quote left open swallows the rows after it into one cell.
-    whole_row = rf"\n(?:[^\n{separator}]*[{separator}]){{{min(width - 1, 500)}}}"
-    for _, column in table.items() if '"' in body and width > 2 else ():
-        if (swallowed := column.str.contains(whole_row)).any() and (body.count('"') % 2 or width > 5):
-            raise InputError(
-                f"{path}, row {swallowed.idxmax()} has a quote that is not closed. Close it, or remove it."
-            )
-    return table, len(table) + len(blank)
-
-
-def _ragged(path: Path, row: int, found: int, width: int) -> InputError:
-    return InputError(
-        f"{path}, row {row} has {found} cell(s), but the other rows have {width}. Remove the row if it is "
-        "a note, or put quotes around cells that hold the separator."
-    )
-
-
-@dataclass
-class _DecimalMarks:
-    """What a file has shown so far of its decimal mark. `doubtful` is a cell that could be read both ways."""
-
-    stated: str | None
-    separator: str
-    path: Path
-    evidence: set[str] = field(default_factory=set)
-    doubtful: str = ""
-
-    def as_points(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Rewrite 1.234,5 as 1234.5 in files that use decimal commas."""
-        comma_columns, was_read_with_points = [], bool(self.doubtful) and "," not in self.evidence
-        for name, column in table.items():
-            if not any(column.str.contains(mark, regex=False).any() for mark in ".,"):
-                continue
-            start = column.iloc[:_GLANCE_LINES]
-            if (
-                start.str.fullmatch(_POINT_NUMBER).all()
-                and (start.str.contains(r"\d") & ~start.str.fullmatch(_COMMA_NUMBER)).any()
-            ):
-                self.evidence.add(".")
-                continue
-            text = pd.Series(column.unique())
-            text = text[text.str.contains(r"\d")]
-            if not (marked := text.str.contains("[.,]")).any():
-                continue
-            comma, point = text.str.fullmatch(_COMMA_NUMBER), text.str.fullmatch(_POINT_NUMBER)
-            if (comma | point).mean() < 0.9:
-                continue
-            if (point & ~comma).any():
-                self.evidence.add(".")
-                continue
-            comma_columns.append(name)
-            if (comma & ~point).any():
-                self.evidence.add(",")
-            elif (comma & marked).any():
-                self.doubtful = f"column {name!r}: {text[comma & marked].iloc[0]!r}"
-        is_unsettled = len(self.evidence) != 1 and (self.evidence or self.separator == ";")
-        if self.stated is None and self.doubtful and (is_unsettled or (was_read_with_points and "," in self.evidence)):
-            raise InputError(
-                f"{self.path}, {self.doubtful} may hold a decimal mark or a thousands separator. "
-                "Name the decimal mark with --decimal . or --decimal ,"
-            )
-        if self.stated == "," or (self.stated is None and "," in self.evidence):
-            for name in comma_columns:
-                rewritten = table[name].str.replace(r"[^\d,eE+-]", "", regex=True).str.replace(",", ".")
-                table[name] = table[name].mask(table[name].str.fullmatch(_COMMA_NUMBER), rewritten)
-        return table

@@ -1,5 +1,7 @@
 """Write a table of results as CSV, Parquet or .npy."""
 
+import os
+import secrets
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -12,7 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 from numpy.typing import NDArray
 
-from fairneck.atomic import replacing
+from fairneck.atomic import replacing, writing
 from fairneck.data.parquet import PARQUET_SUFFIXES
 from fairneck.errors import InputError
 
@@ -28,41 +30,39 @@ def check_suffix(path: Path) -> None:
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     write_chunks([table], path)
-    write_notice(path, "")
 
 
-def write_chunks(chunks: Iterable[pd.DataFrame], path: Path, notice: str = "") -> int:
-    """Write at least one chunk, all or nothing, and count the rows. A Parquet file carries the `notice`."""
+def write_chunks(chunks: Iterable[pd.DataFrame], path: Path, notice: str = "") -> None:
+    """Write at least one chunk. The file appears whole and with its `notice`, or not at all."""
     check_suffix(path)
-    rest, sizes = iter(chunks), []
-    # A refusal of the first chunk leaves not even a folder behind.
-    first = next(rest)
-
-    def counted() -> Iterator[pd.DataFrame]:
-        for table in chain([first], rest):
-            sizes.append(len(table))
-            yield table
-
-    with replacing(path) as draft, draft.open("wb") as file:
+    with replacing(path, notice_beside(path, notice)) as draft, draft.open("wb") as file:
+        rest = iter(chunks)
+        first = next(rest)
+        tables = chain([first], rest)
         if (suffix := path.suffix.lower()) == ".npy":
             if any(dtype.kind != "f" for dtype in first.dtypes):
                 raise InputError(f"{path} can hold numbers only. Write CSV or Parquet instead.")
-            _write_array(counted(), first.to_numpy(), file)
+            _write_array(tables, first.to_numpy(), file)
         elif suffix in PARQUET_SUFFIXES:
-            _write_parquet(counted(), _parquet_schema(first, notice), file)
+            _write_parquet(tables, notice, file)
         else:
-            _write_text(counted(), "\t" if suffix == ".tsv" else ",", file)
-    return sum(sizes)
+            _write_text(tables, "\t" if suffix == ".tsv" else ",", file)
 
 
-def write_notice(path: Path, notice: str) -> None:
-    """Beside `path`. Without a notice, that of an earlier output is removed."""
-    beside = path.with_name(f"{path.name}.NOTICE.txt")
-    if notice:
-        with replacing(beside) as draft:
-            draft.write_text(notice + "\n", encoding="utf-8")
-    else:
-        beside.unlink(missing_ok=True)
+def write_part(chunks: Iterable[pd.DataFrame], path: Path, notice: str) -> None:
+    """Add a Parquet part to a draft folder. It never makes the folder, which a refusal may have just removed."""
+    unfinished = path.with_name(f".{secrets.token_hex(6)}")
+    with writing(path.parent):
+        with unfinished.open("xb") as file:
+            _write_parquet(iter(chunks), notice, file)
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+
+
+def notice_beside(path: Path, notice: str) -> dict[Path, bytes | None]:
+    """Without a notice, that of an earlier output is removed."""
+    return {path.parent / f"{path.name}.NOTICE.txt": f"{notice}\n".encode() if notice else None}
 
 
 def _write_array(chunks: Iterator[pd.DataFrame], like: NDArray[Any], file: BinaryIO) -> None:
@@ -76,15 +76,13 @@ def _write_array(chunks: Iterator[pd.DataFrame], like: NDArray[Any], file: Binar
     np.lib.format.write_array_header_1_0(file, header | {"shape": (n_rows, like.shape[1])})
 
 
-def _parquet_schema(table: pd.DataFrame, notice: str) -> pa.Schema:
-    return pa.Schema.from_pandas(table, preserve_index=False).with_metadata({"fairneck": notice} if notice else {})
-
-
-def _write_parquet(chunks: Iterator[pd.DataFrame], schema: pa.Schema, file: BinaryIO) -> None:
+def _write_parquet(chunks: Iterator[pd.DataFrame], notice: str, file: BinaryIO) -> None:
+    first = next(chunks)
+    schema = pa.Schema.from_pandas(first, preserve_index=False).with_metadata({"fairneck": notice} if notice else {})
     # Noise never repeats, so a dictionary of its values would only cost time.
     repeating = [each.name for each in schema if not pa.types.is_floating(each.type)]
     with pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=repeating) as writer:
-        for table in chunks:
+        for table in chain([first], chunks):
             try:
                 writer.write_table(pa.Table.from_pandas(table, schema, preserve_index=False))
             except (pa.ArrowInvalid, pa.ArrowTypeError) as error:

@@ -1,8 +1,7 @@
 """Apply a saved model from file to file, a chunk of rows at a time."""
 
 import os
-import secrets
-import shutil
+import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,12 +11,15 @@ from typing import Any
 
 import pandas as pd
 
-from fairneck.atomic import check_outputs
-from fairneck.data.attributes import Attribute
+from fairneck.atomic import check_local, check_outputs, new_folder, writing
+from fairneck.data.attributes import Attribute, Variable
 from fairneck.data.cells import name_key
 from fairneck.data.files import Dialect, explained, image_paths, part_chunks, read_chunks, select
-from fairneck.data.output import check_suffix, write_chunks, write_notice
+from fairneck.data.output import check_suffix, notice_beside, write_chunks, write_part
 from fairneck.data.parquet import Part, parts_of
+from fairneck.data.row_order import OrderCheck
+from fairneck.data.shuffling import shuffled
+from fairneck.drafts import draft_folder
 from fairneck.errors import FairneckWarning, InputError
 from fairneck.estimators.base import FairEstimator, warn_of_drift
 from fairneck.estimators.classifier import FairClassifier
@@ -38,16 +40,20 @@ def transform_file(
     id_column: str | None = None,
     key_file: Pathlike | None = None,
     keep: Sequence[str] = (),
+    shuffle: bool = False,
     dialect: Dialect | None = None,
     cluster: Any = None,
 ) -> int:
     """Write one draw of Z for each row of `data`, in order, and return the number of rows. Memory stays flat.
 
+    Rows whose order follows an attribute or the target are refused, unless `shuffle` puts the output in a
+    random order or `keep` names that column.
+
     A folder of Parquet parts gives a folder of parts, and may run on a Dask `cluster`: a client or an address.
     The key is given as a file so that it never travels to the workers.
     """
     key_path = None if key_file is None else Path(key_file).absolute()
-    job = _Job(Path(model).absolute(), _listed(keep), dialect or Dialect(), id_column, key_path)
+    job = _Job(Path(model).absolute(), _listed(keep), dialect or Dialect(), shuffle, id_column, key_path)
     if not isinstance(encoder := load(model), FairEncoder):
         raise InputError(f"{model} is a classifier. Use fairneck predict, or fit without --classifier.")
     return _apply(job, encoder, Path(data), Path(out), cluster)
@@ -60,11 +66,12 @@ def predict_file(
     *,
     probabilities: bool = False,
     keep: Sequence[str] = (),
+    shuffle: bool = False,
     dialect: Dialect | None = None,
     cluster: Any = None,
 ) -> int:
     """As `transform_file`, for a classifier's decisions."""
-    job = _Job(Path(model).absolute(), _listed(keep), dialect or Dialect(), probabilities=probabilities)
+    job = _Job(Path(model).absolute(), _listed(keep), dialect or Dialect(), shuffle, probabilities=probabilities)
     if not isinstance(classifier := load(model), FairClassifier):
         raise InputError(f"{model} is an encoder. Use fairneck transform, or fit with --classifier.")
     return _apply(job, classifier, Path(data), Path(out), cluster)
@@ -73,8 +80,12 @@ def predict_file(
 def features_in(estimator: FairEstimator, table: pd.DataFrame, path: Path) -> pd.DataFrame:
     if estimator.fitted_.backbone is not None:
         return image_paths(table, estimator.fitted_.image_column or "file", path)
-    # A model fitted on an array knows its columns by number, as they are named in a file saved from it.
     names = list(estimator.columns_)
+    # The reader numbers a column that has no name.
+    unnamed = [name for name in table.columns if re.fullmatch(r"column \d+", name) and name not in names]
+    if "" in names and len(unnamed) == 1:
+        table = table.rename(columns={unnamed[0]: ""})
+    # A model fitted on an array knows its columns by number, as they are named in a file saved from it.
     return table[names] if not estimator.fitted_.schema.has_names and set(names) <= set(table.columns) else table
 
 
@@ -109,6 +120,7 @@ class _Job:
     model: Path
     keep: list[str]
     dialect: Dialect
+    shuffle: bool
     id_column: str | None = None
     key_file: Path | None = None
     probabilities: bool = False
@@ -122,10 +134,12 @@ class _Job:
     def outputs(
         self, estimator: FairEstimator, chunks: Iterable[pd.DataFrame], path: Path, tally: _Tally
     ) -> Iterator[pd.DataFrame]:
-        fitted, key = estimator.fitted_, self.key()
+        fitted = estimator.fitted_
+        key = self.key()
         reads_sensitive = isinstance(estimator, FairEncoder) and estimator.reads_sensitive_
         for chunk in chunks:
-            kept, ids = select(chunk, self.keep), select(chunk, [self.id_column]) if self.id_column else None
+            kept = select(chunk, self.keep)
+            ids = select(chunk, [self.id_column]) if self.id_column else None
             sensitive = select(chunk, column_names(fitted.roles.sensitive)) if reads_sensitive else None
             sample = estimator._gather(features_in(estimator, chunk, path), None, sensitive, None, ids)
             table = estimator._read(sample)
@@ -146,76 +160,124 @@ class _Job:
 
 
 def _apply(job: _Job, estimator: FairEstimator, data: Path, out: Path, cluster: Any) -> int:
-    tally, parts = _Tally(), []
+    tally = _Tally()
     if data.is_dir():
-        with explained(data, job.dialect):
+        with explained(data):
             parts = parts_of(data)
-    notice = _notice(job, estimator, out, list(parts[0].keys) if parts else [])
-    if parts:
-        _apply_to_parts(job, parts, out, notice, tally, cluster)
+        notice = _notice(job, estimator, out, [] if job.shuffle else list(parts[0].keys))
+        _apply_to_parts(job, estimator, parts, out, notice, tally, cluster)
     elif cluster is not None:
+        check_local(data)
         raise InputError(
             f"A cluster works on a folder of Parquet parts, and {data} is not one. Split it, or use no cluster."
         )
     else:
-        check_suffix(out)
-        check_outputs([out], [job.model, data, job.key_file])
-        write_chunks(job.outputs(estimator, read_chunks(data, job.dialect), data, tally), out, notice)
-    write_notice(out, notice)
+        notice = _notice(job, estimator, out, [])
+        _apply_to_file(job, estimator, data, out, notice, tally)
     warn_of_drift(tally.drift, tally.n_rows)
     if notice:
         warnings.warn(notice, FairneckWarning, stacklevel=3)
     return tally.n_rows
 
 
+def _guarded(estimator: FairEstimator) -> list[list[Variable]]:
+    """The named columns of each attribute, and of the target."""
+    roles = estimator.fitted_.roles
+    given = filter(None, (roles.sensitive, roles.private, roles.target))
+    return [[variable for variable in role.variables if variable.name] for role in given]
+
+
+def _order_check(job: _Job, estimator: FairEstimator) -> OrderCheck:
+    return OrderCheck(_guarded(estimator), job.keep, job.id_column or estimator.fitted_.id_column)
+
+
 def _notice(job: _Job, estimator: FairEstimator, out: Path, partitions: list[str]) -> str:
     """What the output holds beside what is certified."""
-    roles, kept = estimator.fitted_.roles, set(map(name_key, job.keep))
-    guarded = [*column_names(roles.sensitive), *column_names(roles.private), *column_names(roles.target)]
-    if exposed := [name for name in partitions if name_key(name) in set(map(name_key, guarded)) - kept]:
+    guarded = {name_key(variable.name) for role in _guarded(estimator) for variable in role}
+    if exposed := [name for name in partitions if name_key(name) in guarded - set(map(name_key, job.keep))]:
         raise InputError(
-            f"The parts are split by {exposed[0]!r}, so the output's parts would give it away. Split the data by "
-            "something else, or --keep that column."
+            f"The parts are split by {exposed[0]!r}, so the output's parts would give it away. Add --shuffle "
+            "(shuffle=True), split the data by something else, or --keep that column."
         )
-    extras = [f"it also holds {job.keep}"] * bool(job.keep) + [f"its parts are split by {partitions}"] * bool(
-        partitions
-    )
+    extras = []
+    if job.keep:
+        extras.append(f"it also holds {job.keep}")
+    if partitions:
+        extras.append(f"its parts are split by {partitions}")
+    if not extras:
+        return ""
     subject = "the predictions" if estimator.decides else "Z"
-    return f"{out.name} is outside the certificate, which covers {subject} alone: {', and '.join(extras)}." * bool(
-        extras
-    )
+    return f"{out.name} is outside the certificate, which covers {subject} alone: {', and '.join(extras)}."
 
 
-def _apply_to_parts(job: _Job, parts: list[Part], out: Path, notice: str, tally: _Tally, cluster: Any) -> None:
+def _apply_to_file(job: _Job, estimator: FairEstimator, data: Path, out: Path, notice: str, tally: _Tally) -> None:
+    check_suffix(out)
+    check_outputs([out], [job.model, data, job.key_file])
+    chunks = read_chunks(data, job.dialect)
+    if job.shuffle:
+        with writing(out), draft_folder(out) as scratch:
+            write_chunks(shuffled(job.outputs(estimator, chunks, data, tally), scratch), out, notice)
+    else:
+        checked = _order_check(job, estimator).watching(chunks)
+        write_chunks(job.outputs(estimator, checked, data, tally), out, notice)
+
+
+def _apply_to_parts(
+    job: _Job, estimator: FairEstimator, parts: list[Part], out: Path, notice: str, tally: _Tally, cluster: Any
+) -> None:
     """The folder appears only when it is whole. A part that is done again replaces itself, so no row has two draws."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} exists, and would be lost. A folder of parts needs a new or empty folder to write to.")
-    draft = out.absolute().with_name(f".{secrets.token_hex(6)}.{out.absolute().name}")
-    check_outputs([draft], [])
+    if not any(part.n_rows for part in parts):
+        raise InputError("The parts have no rows.")
     digits = max(5, len(str(len(parts))))
-    tasks = [(part, draft / f"part-{at:0{digits}}.parquet", notice) for at, part in enumerate(parts)]
-    try:
+    with new_folder(out, notice_beside(out, notice)) as draft:
+        if not job.shuffle:
+            _check_order_of_parts(_order_check(job, estimator), parts, job.dialect)
+        # Parts that are still to be shuffled have names of their own.
+        stem = "ordered" if job.shuffle else "part"
+        targets = {draft / f"{stem}-{at:0{digits}}.parquet": part for at, part in enumerate(parts) if part.n_rows}
+        tasks = [(part, target, notice) for target, part in targets.items()]
         with connected(cluster) as client:
             for _, own in results(client, _apply_to_part, job, tasks):
                 tally.add(own.n_rows, own.drift, own.date_formats)
-        if not tally.n_rows:
-            raise InputError("The parts have no rows.")
         for leftover in draft.glob(".*"):
             leftover.unlink()
-        if len(list(draft.glob("*.parquet"))) != sum(part.n_rows > 0 for part in parts):
+        if not all(target.exists() for target in targets):
             raise InputError(f"Not all parts arrived in {out.parent}. Write to a folder that all the workers share.")
-        draft.replace(out)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        if job.shuffle:
+            _shuffle_parts(list(targets), draft, notice)
+
+
+def _check_order_of_parts(check: OrderCheck, parts: list[Part], dialect: Dialect) -> None:
+    """No worker sees the whole order, so the few columns that matter are read here first."""
+    for _ in check.watching(chunk for part in parts for chunk in part_chunks(part, dialect, check.columns)):
+        pass
+
+
+def _shuffle_parts(ordered: list[Path], folder: Path, notice: str) -> None:
+    """Replace these parts by new ones, whose number and sizes say nothing of the old."""
+
+    def chunks() -> Iterator[pd.DataFrame]:
+        for path in ordered:
+            yield from part_chunks(parts_of(path)[0], Dialect())
+            path.unlink()
+
+    with draft_folder(folder / "piles") as scratch:
+        for at, table in enumerate(shuffled(chunks(), scratch)):
+            write_part([table], folder / f"part-{at:05}.parquet", notice)
 
 
 def _apply_to_part(job: _Job, task: tuple[Part, Path, str]) -> _Tally:
-    (part, out, notice), tally = task, _Tally()
-    if part.n_rows:
-        try:
-            write_chunks(job.outputs(load(job.model), part_chunks(part, job.dialect), part.path, tally), out, notice)
-        except InputError as error:
-            raise InputError(f"{part.path}: {error}") from error
+    part, out, notice = task
+    if not out.parent.is_dir():
+        raise InputError(f"A worker cannot see {out.parent.parent}. Write to a folder that all the workers share.")
+    tally = _Tally()
+    estimator = load(job.model)
+    try:
+        write_part(job.outputs(estimator, part_chunks(part, job.dialect), part.path, tally), out, notice)
+    except InputError as error:
+        if str(part.path) in str(error):
+            raise
+        raise InputError(f"{part.path}: {error}") from error
     return tally
 
 

@@ -1,8 +1,10 @@
 """Run jobs one after another here, or at once on a Dask cluster."""
 
+import asyncio
 import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -25,10 +27,15 @@ def connected(cluster: Any) -> Iterator[Any]:
     from distributed import Client
 
     try:
+        if isinstance(cluster, str):
+            # In a thread, because a notebook's own event loop is already running in this one.
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(asyncio.run, _greet(cluster)).result()
         client = (
             cluster if isinstance(cluster, Client) else Client(cluster, timeout=_PATIENCE_SECONDS, set_as_default=False)
         )
-    except (OSError, ValueError, TypeError) as error:
+    # Dask takes the first bytes of another program's answer, such as a dashboard's, for a huge size.
+    except (OSError, ValueError, TypeError, MemoryError) as error:
         raise InputError(f"No Dask scheduler answers at {cluster!r}. Start one with: dask scheduler") from error
     try:
         try:
@@ -39,6 +46,16 @@ def connected(cluster: Any) -> Iterator[Any]:
     finally:
         if client is not cluster:
             client.close()
+
+
+async def _greet(address: str) -> None:
+    """A client waits for ever at a port that accepts and then says nothing, so its handshake is tried first."""
+    from distributed import Security
+    from distributed.comm import connect
+
+    settings = Security().get_connection_args("client")
+    channel = await asyncio.wait_for(connect(address, _PATIENCE_SECONDS, **settings), _PATIENCE_SECONDS)
+    await channel.close()
 
 
 def n_workers(client: Any) -> int:
