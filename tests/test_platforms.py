@@ -76,6 +76,7 @@ def test_a_saved_model_decides_without_lightgbm(classifier, people, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="psutil cannot list mapped files there")
+@pytest.mark.filterwarnings("ignore:The model has collapsed")
 def test_a_resumed_checkpoint_is_not_mapped_since_windows_could_not_replace_it(backbone, tmp_path, monkeypatch):
     save = loop._save
     was_mapped = []
