@@ -79,6 +79,7 @@ def test_a_lone_column_keeps_its_blank_cells(text):
 def test_no_real_row_is_taken_for_a_header_or_a_title():
     assert cells("0\n1\n0\n0\n") == {"0": ["1", "0", "0"]}
     assert cells(",a\n0,x\n1,y\n") == {"column 1": ["0", "1"], "a": ["x", "y"]}
+    assert cells("a,\nx,\ny,\n") == {"a": ["x", "y"]}
     assert cells("7,,\n1,2,3\n4,5,6\n", Dialect(names=[]))["1"] == ["7", "1", "4"]
     assert cells("n,b\n1,x\nn,b\n2,y\n") == {"n": ["1", "2"], "b": ["x", "y"]}
     for text in ("a,b\nb,a\na,b\n", "approved\ndenied\napproved\n", "0,1\n1,0\n0,1\n"):

@@ -44,7 +44,7 @@ class DelimitedText:
         """Tables of about `size` characters each, or one table if it is -1."""
         kept = {at for at, name in enumerate(self.names) if name}
         for block in self._blocks(size):
-            table = self._parse(block)
+            table = self._parse(block).apply(lambda column: column.str.strip())
             empty = _rows_like(table, [""] * self.width)
             if len(empty) and empty_rows == "refuse":
                 raise InputError(f"Every cell is empty in row {empty[0]}. Remove it, or write ? in one if it is real.")
@@ -60,13 +60,15 @@ class DelimitedText:
     def _find_header(self, lines: list[str], names: Sequence[str] | None) -> tuple[int, list[str]]:
         """How many lines precede the data, and the header if there is one."""
         n_title_lines = 0
-        for end, cells in _records(lines, self.separator):
+        records = _records(lines, self.separator)
+        has_one_column = not any(any(cells[1:]) for _, cells in records)
+        for end, cells in records:
             filled = sum(map(bool, cells))
-            is_full = filled > 2 or filled > self.width / 2
+            is_title = filled <= min(2, self.width / 2) and not cells[-1] and not has_one_column
             if len(cells) == self.width and names is not None:
                 is_header = list(map(name_key, cells)) == list(map(name_key, names))
                 return (end, cells) if is_header else (n_title_lines, [])
-            if len(cells) == self.width and (is_full or cells[-1]):
+            if len(cells) == self.width and not is_title:
                 if n_title_lines and _NUMBERS.fullmatch("".join(cells)):
                     raise self._ragged(n_title_lines, 1)
                 return end, cells
@@ -78,9 +80,8 @@ class DelimitedText:
     def _blocks(self, size: int) -> Iterator[str]:
         """Whole lines, without the empty rows that spreadsheets leave at the end of a file."""
         padding = self.separator + " \t\n"
-        while text := self.start + self.source.read(size):
+        while any(lines := [self.start, self.source.read(size), self.source.readline()]):
             self.start = ""
-            lines = [text, self.source.readline()]
             for line in self.source:
                 lines.append(line)
                 if line.strip(padding):
@@ -90,35 +91,42 @@ class DelimitedText:
                 yield block[: block.index("\n", end) + 1]
 
     def _parse(self, block: str) -> pd.DataFrame:
-        """Arrow reads a block in which each line is a row. Any other is checked and tidied first."""
-        n_lines = block.count("\n")
+        """Arrow reads a block that is in order. Python's slower reader tidies any other, or names its fault."""
         # Arrow takes a quote after a space for text, and would then split inside it.
-        is_padded = '"' in block and f'{self.separator} "' in block
-        if not (is_padded or block.startswith("\n") or "\n\n" in block):
-            with suppress(ValueError):
-                table = self._read(block, pd.RangeIndex(n_lines) + self.n_rows + 1)
-                self.n_rows += n_lines
-                return table
+        if '"' not in block or f'{self.separator} "' not in block:
+            with suppress(pa.ArrowInvalid):
+                table = self._read(block)
+                if self._accounts_for(table, block.count("\n")):
+                    self.n_rows += len(table)
+                    return table.set_axis(pd.RangeIndex(self.n_rows - len(table), self.n_rows) + 1)
         tidy = io.StringIO()
         writer = csv.writer(tidy, delimiter=self.separator)
         rows = []
         for cells in self._checked_records(block):
             writer.writerow(cells)
             rows.append(self.n_rows)
-        return self._read(tidy.getvalue(), pd.Index(rows, dtype="int64"))
+        return self._read(tidy.getvalue()).set_axis(pd.Index(rows, dtype="int64"))
 
-    def _read(self, text: str, rows: pd.Index) -> pd.DataFrame:
-        """Raises a ValueError unless the text holds as many rows as `rows`."""
+    def _read(self, text: str) -> pd.DataFrame:
         names = [str(at) for at in range(self.width)]
         table = pyarrow.csv.read_csv(
-            # The extra line becomes one more row, unless a quote is still open and swallows it.
-            pa.py_buffer(text.encode() + b"\n"),
+            # A last row is added and dropped. If a quote is still open, the row that holds it goes instead.
+            pa.py_buffer((text + self.separator.join(names)).encode()),
             pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 22),
-            pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False),
+            pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         )
-        cells = table[:-1].to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
-        return cells.set_axis(rows).apply(lambda column: column.str.strip())
+        return table[:-1].to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
+
+    def _accounts_for(self, table: pd.DataFrame, n_lines: int) -> bool:
+        """Whether each line is a row, or a part of a cell that cannot be taken for rows."""
+        if len(table) == n_lines:
+            return True
+        cells = [
+            (int(at), cell) for at, column in table.items() for cell in column[column.str.contains("\n", regex=False)]
+        ]
+        n_breaks = sum(cell.count("\n") for _, cell in cells)
+        return len(table) + n_breaks == n_lines and not any(starmap(self._holds_rows, cells))
 
     def _checked_records(self, block: str) -> Iterator[list[str]]:
         """A quoted cell that the block's end cuts is read to its own end."""
