@@ -18,6 +18,7 @@ import fairneck as fn
 from fairneck.data.attributes import Groups
 from fairneck.estimators.fitting import Fitter
 from fairneck.evaluation import attacks
+from fairneck.evaluation.exposure import Exposure
 from fairneck.maths.erasure import leace
 
 HOSTILE = "<script>document.title='owned'</script>$\\frac{$ _x 日本"
@@ -61,7 +62,7 @@ def test_an_attacker_far_below_chance_counts_as_a_leak():
     rng, rows = np.random.default_rng(0), np.arange(900)
     s = rng.integers(0, 2, 900)
     z = np.where(rows < 300, s, 1 - s)[:, None] + rng.normal(0, 0.3, (900, 1))
-    found = attacks.attack(z, Groups(s, ["a", "b"]), attacks.Sides(*np.split(rows, 3)), 0, ("linear",))
+    found = attacks.Attackers(Exposure(z), attacks.Sides(*np.split(rows, 3)), 0, ("linear",)).on(Groups(s, ["a", "b"]))
     assert found[0].auc.value > 0.95
 
 
@@ -77,6 +78,8 @@ def test_an_attacker_cannot_pass_by_recognising_people():
     rng = np.random.default_rng(0)
     ids = np.repeat(np.arange(600), 6)
     Z, s = rng.normal(size=(600, 6))[ids], (rng.random(600) < 0.5)[ids]
+    assert fn.audit(Z, sensitive_features=s).leakage.auc < 0.6
+    Z += rng.normal(0, 0.01, Z.shape)
     assert fn.audit(Z, sensitive_features=s).leakage.auc > 0.7
     assert fn.audit(Z, sensitive_features=s, ids=ids).leakage.auc < 0.6
 
@@ -115,13 +118,14 @@ def test_the_page_is_offline_text_stays_text_and_no_row_is_shown(hostile_report)
     assert "<b>sex" not in page
     assert "&lt;script&gt;" in page
     assert not re.search(r"""(src|href)=["'](?!data:)""", page)
-    assert page.index("The budget is met") < page.index("Not covered") < page.index("<h2>")
+    assert page.index("Met: the demographic") < page.index("Not covered") < page.index("<h2>")
     assert json.loads(hostile_report.to_json())["certificate"]["demographic_parity"] == 0.25
     assert hostile_report.provenance["settings"]["random_state"] == "0"
     assert "glimpse" not in hostile_report.to_json()
     points, labels = hostile_report.glimpse.z, hostile_report.glimpse.labels["hired"]
     for show_rows in (False, True):
         drawn = fn.figures.embedding(points, labels, show_rows, ax=Figure().add_subplot()).collections
+        assert drawn
         assert (sum(len(each.get_offsets()) for each in drawn) == len(points)) == show_rows
 
 
@@ -164,6 +168,7 @@ def test_a_sweep_gives_a_tidy_table_a_front_and_the_alternatives(people, new_peo
     assert {"No mitigation", "Column dropped", "LEACE", "ExponentiatedGradient", "ThresholdOptimizer"} < set(
         table.method
     )
+    assert table.pareto[table.accuracy.idxmax()]
     for row in table.itertuples():
         beaten = (table.accuracy > row.accuracy) & (table.demographic_parity_gap <= row.demographic_parity_gap)
         assert not (row.pareto and beaten.any())

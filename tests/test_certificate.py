@@ -12,7 +12,8 @@ from fairneck.certificates import evidence as evidence_module
 from fairneck.certificates.certificate import round_up
 from fairneck.certificates.evidence import ChannelEvidence, DecisionEvidence
 from fairneck.data.attributes import Groups
-from fairneck.data.roles import ATTACK, PARITY, Contrast
+from fairneck.data.contrasts import Contrast
+from fairneck.data.roles import ATTACK, PARITY
 from fairneck.maths.channel import Channel
 from fairneck.maths.margins import rate_gap_bound, sampling_margin
 from fairneck.maths.mixtures import separation
@@ -167,10 +168,12 @@ def test_an_empty_cell_leaves_only_equalized_odds_undefined(encoder, new_people)
 def test_new_attributes_are_binned_on_rows_that_do_not_certify(encoder, new_people):
     X, y, s = new_people
     age = pd.Series(np.random.default_rng(0).integers(18, 80, len(s)), name="age")
-    bound = encoder.certify(X, y, sensitive_features=age, private_features=pd.concat([s, X.job], axis=1))
+    bound = encoder.certify(
+        X, y, sensitive_features=age, private_features=pd.concat([s, X.job], axis=1), column_types={"age": "number"}
+    )
     assert len(bound.group_sizes[PARITY]) == 4
     assert len(bound.group_sizes[ATTACK]) == 6
-    assert "age up to 3" in str(bound)
+    assert "age (bins: up to 3" in str(bound)
     assert bound.n_rows == 5400
 
 

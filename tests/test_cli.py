@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ def folder(tmp_path, monkeypatch, encoder, classifier):
 def test_the_demo_meets_its_budget(run, folder):
     code, out, _ = run("demo", "--out", "demo")
     assert code == 0
-    assert "The budget is met: the demographic parity gap is at most 0.05" in out
+    assert "Met: the demographic parity gap for sex (Female; Male) is certified to be at most 0.05" in out
     assert fn.load("demo/model.fairneck").certificate_.demographic_parity == 0.05
     own, *_, blind = json.loads((folder / "demo/report.json").read_text())["findings"]["performances"]
     assert own["metrics"]["accuracy"]["value"] > blind["metrics"]["accuracy"]["value"] + 0.05
@@ -115,7 +116,7 @@ def test_predict_certify_and_export(run, folder, classifier):
     np.testing.assert_array_equal(pd.read_csv("p.csv").prediction, classifier.predict(pd.read_csv("new.csv")))
     code, out, _ = run("certify", "encoder.fairneck", "new.csv", "--out", "bound.json")
     assert code == 0
-    assert "equalized odds gap is at most" in out
+    assert "within each true class is at most" in out
     assert 0 < json.loads((folder / "bound.json").read_text())["demographic_parity"] < 1
     code, out, _ = run("certify", "encoder.fairneck", "new.csv", "--private", "job", "--max-attack", "0.51")
     assert code == 3
@@ -126,7 +127,7 @@ def test_predict_certify_and_export(run, folder, classifier):
 def test_audit_gates_a_pipeline(run, folder):
     np.save("embeddings.npy", pd.read_csv("new.csv")[["skill", "proxy"]])
     assert run("audit", "embeddings.npy", "--labels", "new.csv", *ROLES, "--max-auc", "0.6", "--out", "audit")[0] == 3
-    assert "The limits are not met" in (folder / "audit/report.html").read_text()
+    assert "Failed: the" in (folder / "audit/report.html").read_text()
     assert run("audit", "new.csv", "--columns", "skill", "hours", *ROLES, "--max-auc", "0.6")[0] == 0
 
 
@@ -161,10 +162,10 @@ def test_users_text_cannot_steer_the_terminal(run):
 @pytest.mark.parametrize(
     "words",
     [
-        "bank-full.csv --target y --sensitive age",
+        "bank-full.csv --target y --sensitive age --type age=number",
         "compas.csv --target two_year_recid --sensitive race",
         "law_school.csv --target pass_bar --sensitive racetxt --classifier --max-dp 0.1",
-        "german.data --no-header --target 21 --sensitive 13",
+        "german.data --no-header --target 21 --sensitive 13 --type 13=25",
     ],
 )
 def test_real_tables(words, run, shared):
@@ -172,3 +173,6 @@ def test_real_tables(words, run, shared):
     code, out, _ = run("fit", shared / "tables" / name, *rest, "--out", "out")
     assert code == 0
     assert "demographic parity gap" in out
+    certificate = json.loads(Path("out/report.json").read_text())["certificate"]
+    assert certificate["undefined"] or certificate["observed"]["demographic_parity"] < certificate["demographic_parity"]
+    assert sum(certificate["group_sizes"]["demographic_parity"].values()) == certificate["n_rows"]

@@ -40,7 +40,9 @@ def test_links_lead_somewhere(page):
 def test_the_reference_names_everything():
     api, commands = ((ROOT / "docs" / name).read_text() for name in ("api.md", "commands.md"))
     assert not [
-        name for name in [*dir(fn), *fn.FairEncoder().get_params()] if name not in api and name != "__version__"
+        name
+        for name in [*dir(fn), *fn.FairEncoder().get_params()]
+        if not re.search(rf"\b{name}\b", api) and name != "__version__"
     ]
     for name, command in typer.main.get_command(app).commands.items():
         options = [each.opts[0] for each in command.params if each.opts[0].startswith("--")]

@@ -107,9 +107,11 @@ def test_a_group_of_three_keeps_a_wide_interval():
     assert row.high > 0.4
 
 
-def test_an_age_is_binned():
-    age = np.random.default_rng(0).integers(18, 88, 2000)
-    assert metrics.demographic_parity_gap(None, np.arange(2000) % 2, sensitive_features=age) < 0.1
+def test_a_measurement_is_binned():
+    age = np.random.default_rng(0).uniform(18, 88, 2000)
+    is_picked = age > 80
+    gap = metrics.demographic_parity_gap(None, is_picked, sensitive_features=age)
+    assert gap == pytest.approx(is_picked[age > np.quantile(age, 0.75)].mean(), abs=0.002)
 
 
 @pytest.mark.parametrize("rates", [(0.3, 0.3, 0.3, 0.3), (0.2, 0.4, 0.3, 0.3)])
@@ -142,7 +144,7 @@ def test_predictions_of_another_kind_are_refused(predicted, message):
         ("import fairneck.cli.app", {"numpy", "torch"}),
         ("import fairneck; fairneck.metrics; fairneck.audit", {"torch"}),
         (
-            f"import fairneck; fairneck.load({str(Path(__file__).with_name('models') / 'encoder.fairneck')!r})",
+            f"import fairneck; fairneck.load({str(Path(__file__).with_name('releases') / 'format_1/encoder_on_scores.fairneck')!r})",
             {"torch._dynamo", "timm"},
         ),
     ],

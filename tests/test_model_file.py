@@ -66,7 +66,7 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
 def test_a_newer_file_asks_for_an_upgrade(encoder, tmp_path):
     encoder.save(path := tmp_path / "model")
     header, arrays = parts(path)
-    rewrite(path, header | {"version": "2"}, arrays)
+    rewrite(path, header | {"version": "3"}, arrays)
     with pytest.raises(fn.InputError, match="Upgrade"):
         fn.load(path)
 
@@ -101,5 +101,5 @@ def test_a_kill_during_save_leaves_the_old_file_whole(encoder, budgeted, tmp_pat
     budgeted.save(tmp_path / "new")
     before = (tmp_path / "old").read_bytes()
     code = "import os, fairneck; os.fsync = lambda _: os.kill(os.getpid(), 9); fairneck.load('new').save('old')"
-    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode != 0
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode in (9, -9)
     assert (tmp_path / "old").read_bytes() == before

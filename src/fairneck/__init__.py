@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from fairneck.workflows.applying import predict_file as predict_file
     from fairneck.workflows.applying import transform_file as transform_file
     from fairneck.workflows.auditing import audit as audit
+    from fairneck.workflows.auditing import audit_decisions as audit_decisions
     from fairneck.workflows.auditing import report_on as report_on
     from fairneck.workflows.embedding import embed as embed
     from fairneck.workflows.sweeping import Frontier as Frontier
@@ -63,7 +64,7 @@ _EXPORTS = {
     "workflows.embedding": "embed",
     "experiments.recipes": "reproduce",
     "report.result": "Report",
-    "workflows.auditing": "audit report_on",
+    "workflows.auditing": "audit audit_decisions report_on",
     "maths.renyi": "renyi_divergence",
     "objectives.budget": "Budget",
     "objectives.settings": "AD IA Plain CEB CFB CPF RFIB RFPIB VAE VFAE VFIB VIB BetaVAE NonlinearIB Objective",

@@ -57,7 +57,7 @@ def frontier(
 def attackers(leakage: Leakage, bound: float = math.nan, ax: Axes | None = None) -> Axes:
     """Balanced accuracy with 95% intervals, beside chance and the certified bound."""
     ax = _axes(ax, "Balanced accuracy", "")
-    names = [each.attacker for each in leakage.attacks]
+    names = list(dict.fromkeys(each.attacker for each in (*leakage.attacks, *leakage.from_raw)))
     series = [("On the output", leakage.attacks), ("On raw X", leakage.from_raw)]
     for at, (label, attacks) in enumerate(each for each in series if each[1]):
         values, lows, highs = np.array([[(e := each.balanced_accuracy).value, e.low, e.high] for each in attacks]).T

@@ -1,7 +1,8 @@
 """Fairness metrics for any number of groups and classes. They import without PyTorch.
 
 A gap is the largest difference between two groups, over all classes. Several attribute columns mean their
-intersection, and a continuous attribute is cut at its quartiles. A gap over an empty group or cell is NaN,
+intersection. An attribute of measurements is cut at its quartiles; pass many whole numbers as a categorical, or cut
+them with `pd.cut`. A gap over an empty group or cell is NaN,
 with a warning that names it. Rows with a missing value are left out, with a warning that counts them.
 """
 
@@ -13,14 +14,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairneck.data.attributes import UNKNOWN, Attribute, Groups
-from fairneck.data.cells import label_key, read_numbers
+from fairneck.data.attributes import Groups
+from fairneck.data.cells import read_numbers
+from fairneck.data.roles import Roles
 from fairneck.data.sample import Sample, align
 from fairneck.data.splits import People
+from fairneck.data.variables import UNKNOWN
 from fairneck.errors import FairneckWarning, InputError
-from fairneck.evaluation.confusion import Confusion, Estimate
+from fairneck.evaluation.confusion import OPPORTUNITY, Confusion
+from fairneck.maths.rates import Estimate
 
-_PLAINLY_POSITIVE = {"1", "true", "yes", "y"}
+# As in scikit-learn, the second of these pairs of classes is the positive one. No other class is guessed to be.
+_PLAIN_CLASSES = (("0", "1"), ("-1", "1"), ("no", "yes"), ("n", "y"))
 
 
 def accuracy(y_true: Any, y_pred: Any, *, sensitive_features: Any = None) -> float:
@@ -35,9 +40,7 @@ def accuracy_gap(y_true: Any, y_pred: Any, *, sensitive_features: Any) -> float:
 
 
 def min_group_accuracy(y_true: Any, y_pred: Any, *, sensitive_features: Any) -> float:
-    confusion = _confusion(y_true, y_pred, sensitive_features)
-    least = float(confusion.rates("accuracy", confusion.counts).min())
-    return _value(Estimate(least, undefined=confusion.why_undefined("accuracy") if math.isnan(least) else ""))
+    return _value(_confusion(y_true, y_pred, sensitive_features).least("accuracy"))
 
 
 def demographic_parity_gap(y_true: Any, y_pred: Any, *, sensitive_features: Any) -> float:
@@ -53,20 +56,13 @@ def equalized_odds_gap(y_true: Any, y_pred: Any, *, sensitive_features: Any) -> 
 
 
 def equal_opportunity_gap(y_true: Any, y_pred: Any, *, sensitive_features: Any, pos_label: Any = None) -> float:
-    """The gap in the recall of `pos_label`. Left unset, it is 1, True or "yes" of two classes, or any of more."""
+    """The gap in the recall of `pos_label`. Left unset, it is 1 beside 0, True or "yes", or the worst of three or more."""
     confusion = _confusion(y_true, y_pred, sensitive_features)
-    keys = [label_key(label) for label in confusion.classes]
-    if pos_label is None and len(keys) > 2:
-        return _value(confusion.gap("recall", np.flatnonzero(confusion.counts.sum(axis=(0, 2)))))
-    wanted = (
-        _PLAINLY_POSITIVE
-        if pos_label is None
-        else {label_key(pos_label), label_key(int(pos_label) if isinstance(pos_label, bool) else pos_label)}
-    )
-    positive = np.flatnonzero([key in wanted for key in keys])
-    if len(positive) != 1:
-        raise InputError(f"Say which of the classes {confusion.classes} is the favourable one, with pos_label=.")
-    return _value(confusion.gap("recall", positive))
+    if pos_label is None and len(confusion.classes.keys) > 2:
+        return _value(confusion.gap("recall"))
+    if pos_label is None and (pos_label := _plainly_positive(confusion)) is None:
+        raise InputError(f"Say which of the classes {confusion.classes.labels} is the favourable one, with pos_label=.")
+    return _value(confusion.gap("recall", confusion.class_of(pos_label)))
 
 
 def discrimination(y_true: Any, y_score: Any, *, sensitive_features: Any) -> float:
@@ -91,17 +87,23 @@ def cai(y_true: Any, y_pred: Any, y_baseline: Any, *, sensitive_features: Any, w
 
 
 def summary(
-    y_true: Any, y_pred: Any, *, sensitive_features: Any, ids: Any = None, random_state: int = 0
+    y_true: Any, y_pred: Any, *, sensitive_features: Any, pos_label: Any = None, ids: Any = None, random_state: int = 0
 ) -> pd.DataFrame:
-    """Every metric with a 95% interval from 1,000 resamples of the people. With ids, one random row each counts."""
-    rng = np.random.default_rng(random_state)
+    """Every metric with a 95% interval. With ids, one random row of each person counts.
+
+    Without `pos_label`, equal opportunity is given for each class too. Its main row is then as in
+    `equal_opportunity_gap`, or for the worst class.
+    """
     true, predicted, sensitive, people = align(
         y_true=y_true, y_pred=y_pred, sensitive_features=sensitive_features, ids=ids
     )
     if people is not None:
-        rows = People.shuffled(Sample(true, ids=people), rng).random_row
+        rows = People.shuffled(Sample(true, ids=people), np.random.default_rng(random_state)).random_row
         true, predicted, sensitive = (each.take(rows) for each in (true, predicted, sensitive))
-    metrics = _confusion(true, predicted, sensitive).summary(rng)[0]
+    confusion = _confusion(true, predicted, sensitive)
+    metrics = confusion.metrics(pos_label)
+    if pos_label is None and (positive := _plainly_positive(confusion)):
+        metrics[OPPORTUNITY] = confusion.gap("recall", confusion.class_of(positive))
     return pd.DataFrame(metrics.values(), index=list(metrics))
 
 
@@ -117,8 +119,15 @@ def make_scorer(metric: Callable[..., float]) -> Any:
     return scorer.set_score_request(sensitive_features=True)
 
 
+def _plainly_positive(confusion: Confusion) -> str | None:
+    keys = set(confusion.classes.keys)
+    return next((pair[1] for pair in _PLAIN_CLASSES if pair[1] in keys and keys <= set(pair)), None)
+
+
 def _groups(sensitive: pd.DataFrame) -> Groups:
-    return Attribute.fit(sensitive).groups(sensitive)
+    attribute = Roles.fit(Sample(sensitive, sensitive=sensitive)).sensitive
+    assert attribute is not None
+    return attribute.groups(sensitive)
 
 
 def _confusion(y_true: Any, y_pred: Any, sensitive_features: Any) -> Confusion:

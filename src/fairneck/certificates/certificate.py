@@ -1,9 +1,13 @@
 """The certificate, and its wording."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fairneck.certificates.verdict import Check, Verdict, decide
 from fairneck.data.roles import ATTACK, FIELDS, ODDS, PARITY
+from fairneck.errors import InputError
+from fairneck.maths.rates import Estimate
 
 TITLES = {PARITY: "demographic parity gap", ODDS: "equalized odds gap", ATTACK: "attacker's balanced accuracy"}
 
@@ -23,6 +27,11 @@ class Certificate:
         left_out: Each field's rows that lack the attribute or the target.
         information: In nats: an estimate of the bound on I(Z;X), and estimates of I(Z;S), I(Z;S|Y), I(Z;P).
         any_threshold: For a classifier, the bounds for every threshold on `predict_proba`.
+        attributes: Each field's attribute in words, with its groups or bins.
+        at_least: For each field, a figure that the true one reaches, with 95% confidence.
+        weighted: With `sample_weight`, each field's value on the weighted certifying rows. It is not a bound.
+        n_repeats: The rows that were not counted, as they are copies or further rows of one person.
+        covers_probabilities: Whether a classifier's `predict_proba` says no more than its decision does.
     """
 
     demographic_parity: float
@@ -39,18 +48,45 @@ class Certificate:
     left_out: dict[str, int] = field(default_factory=dict)
     information: dict[str, float] = field(default_factory=dict)
     any_threshold: dict[str, float] = field(default_factory=dict)
+    attributes: dict[str, str] = field(default_factory=dict)
+    at_least: dict[str, float] = field(default_factory=dict)
+    weighted: dict[str, float] = field(default_factory=dict)
+    n_repeats: int = 0
+    covers_probabilities: bool = False
+
+    def verdict(self, limits: Mapping[str, float]) -> Verdict:
+        """Whether these bounds show the `limits`, such as `{"demographic_parity": 0.05}`."""
+        checks = []
+        for name, limit in limits.items():
+            if name not in FIELDS:
+                raise InputError(f"A limit is one of {list(FIELDS)}, not {name!r}.")
+            observed = self.observed.get(name, math.nan)
+            low = self.at_least.get(name, 0)
+            estimate = Estimate(observed, low, getattr(self, name), self.undefined.get(name, ""))
+            checks.append(Check(self.subject(name), limit, estimate, self.n_rows))
+        return decide(checks)
+
+    def subject(self, name: str) -> str:
+        """The figure and the groups that a field is about."""
+        return f"the {TITLES[name]} for {self.attributes[name]}" if name in self.attributes else f"the {TITLES[name]}"
 
     def claims(self) -> list[str]:
         """One sentence per field that was asked for."""
         return [self._claim(name) for name in FIELDS if name in self.group_sizes]
 
     def heading(self) -> str:
-        subject = "any model trained on Z" if self.covers == "representation" else "this classifier's decisions"
-        return f"For {subject}, with {100 * self.confidence:g}% confidence each, from {self.n_rows:,} held-out rows:"
+        subject = "any model trained on Z"
+        if self.covers == "decisions":
+            subject = "this classifier's decisions" + (" and probabilities" if self.covers_probabilities else "")
+        rows = f"{self.n_rows:,} held-out rows"
+        if self.n_repeats:
+            rows += f", one per person ({self.n_repeats:,} copies or further rows were not counted)"
+        return f"For {subject}, with {100 * self.confidence:g}% confidence each, from {rows}:"
 
     def not_covered(self) -> str:
         if self.covers == "decisions":
-            return "Not covered: people unlike these rows, and differences inside a group or bin."
+            scores = "" if self.covers_probabilities else "what an attacker reads from predict_proba, "
+            return f"Not covered: {scores}people unlike these rows, and differences inside a group or bin."
         return (
             "Not covered: other columns released beside Z, several draws for one person, people unlike these "
             "rows, differences inside a group or bin, and what the model file reveals."
@@ -63,11 +99,15 @@ class Certificate:
         if name in self.undefined:
             return f"The {TITLES[name]} is not certified: {self.undefined[name]}."
         sizes = self.group_sizes[name]
-        groups = f" ({'; '.join(sizes)})" if name != ODDS and len(sizes) <= 6 else ""
-        text = f"The {TITLES[name]}{groups} is at most {round_up(getattr(self, name))}"
+        text = f"T{self.subject(name)[1:]} is at most {round_up(getattr(self, name))}"
         text += ", the limit asked for." if name in self.limits else ", where 0.5 is chance." if name == ATTACK else "."
         if name in self.any_threshold:
             text += f" At any other threshold it is at most {round_up(self.any_threshold[name])}."
+        if name in self.weighted:
+            text += (
+                " The bound counts each row once, whatever its weight; with the weights, these rows measure "
+                f"{self.weighted[name]:.3f}."
+            )
         smallest = min(sizes, key=sizes.__getitem__)
         if sizes[smallest] < 100:
             text += f" The bound is wide because {smallest} has {sizes[smallest]} row(s)."

@@ -25,7 +25,7 @@ def _root(
 ) -> None:
     """Fair and private representations, with a certificate of how much is left.
 
-    Exit codes: 0 done, 2 bad input, 3 budget not met.
+    Exit codes: 0 done, 2 bad input, 3 a limit not shown to be met.
     """
 
 
@@ -45,8 +45,10 @@ def fit(
     sensitive: o.Sensitive = None,
     private: o.Private = None,
     person: o.Id = None,
+    distinct_people: o.DistinctPeople = False,
     drop: o.Drop = None,
     types: o.Types = None,
+    pos_label: o.PosLabel = None,
     test: o.Test = None,
     show_rows: o.ShowRows = False,
     max_dp: o.MaxDp = None,
@@ -84,7 +86,7 @@ def fit(
     from fairneck.cli import inputs, training
 
     weights = {"alpha": alpha, "beta": beta, "beta1": beta1, "beta2": beta2, "beta3": beta3, "gamma": gamma, "mmd": mmd}
-    columns = inputs.Columns(target, sensitive, private, person, drop, images)
+    columns = inputs.Columns(target, sensitive, private, person, drop, images, distinct_people)
     training.fit(
         inputs.Source(data, test, columns, inputs.dialect(encoding, names, no_header, decimal, sheet)),
         training.varied(
@@ -107,6 +109,7 @@ def fit(
         ),
         out,
         show_rows,
+        pos_label,
     )
 
 
@@ -120,6 +123,7 @@ def transform(
         Path | None, typer.Option(metavar="FILE", help="16 or more secret bytes. With --id, makes Z repeatable.")
     ] = None,
     keep: o.Keep = None,
+    shuffle: o.Shuffle = False,
     cluster: o.Cluster = None,
     encoding: o.Encoding = "utf-8",
     names: o.Names = None,
@@ -132,7 +136,15 @@ def transform(
 
     dialect = inputs.dialect(encoding, names, no_header, decimal, sheet)
     applying.transform(
-        model, data, out, id_column=person, key_file=key_file, keep=keep or [], dialect=dialect, cluster=cluster
+        model,
+        data,
+        out,
+        id_column=person,
+        key_file=key_file,
+        keep=keep or [],
+        shuffle=shuffle,
+        dialect=dialect,
+        cluster=cluster,
     )
 
 
@@ -142,6 +154,7 @@ def predict(
     data: o.Data,
     out: o.File,
     keep: o.Keep = None,
+    shuffle: o.Shuffle = False,
     cluster: o.Cluster = None,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Add a column per class.")] = False,
     encoding: o.Encoding = "utf-8",
@@ -154,7 +167,16 @@ def predict(
     from fairneck.cli import applying, inputs
 
     dialect = inputs.dialect(encoding, names, no_header, decimal, sheet)
-    applying.predict(model, data, out, probabilities=probabilities, keep=keep or [], dialect=dialect, cluster=cluster)
+    applying.predict(
+        model,
+        data,
+        out,
+        probabilities=probabilities,
+        keep=keep or [],
+        shuffle=shuffle,
+        dialect=dialect,
+        cluster=cluster,
+    )
 
 
 @app.command()
@@ -166,6 +188,8 @@ def certify(
     sensitive: o.Sensitive = None,
     private: o.Private = None,
     person: o.Id = None,
+    distinct_people: o.DistinctPeople = False,
+    types: o.Types = None,
     max_dp: o.MaxDp = None,
     max_eo: o.MaxEo = None,
     max_attack: o.MaxAttack = None,
@@ -182,10 +206,11 @@ def certify(
     source = inputs.Source(
         data,
         None,
-        inputs.Columns(target, sensitive, private, person),
+        inputs.Columns(target, sensitive, private, person, distinct_people=distinct_people),
         inputs.dialect(encoding, names, no_header, decimal, sheet),
     )
-    applying.certify(model, source, inputs.numeric(inputs.limits(max_dp, max_eo, max_attack)), confidence, out)
+    limits = inputs.numeric(inputs.limits(max_dp, max_eo, max_attack))
+    applying.certify(model, source, limits, inputs.column_types(types), confidence, out)
 
 
 @app.command()
@@ -200,11 +225,17 @@ def audit(
         list[str] | None,
         typer.Option(metavar="COL...", help="The columns to audit; the rest count as raw. By default, all."),
     ] = None,
+    decisions: Annotated[
+        str | None, typer.Option(metavar="COL", help="Count this column of decisions on all rows, and fit nothing.")
+    ] = None,
     target: o.Target = None,
     sensitive: o.Sensitive = None,
     private: o.Private = None,
     person: o.Id = None,
+    distinct_people: o.DistinctPeople = False,
     drop: o.Drop = None,
+    types: o.Types = None,
+    pos_label: o.PosLabel = None,
     max_dp: o.MaxDp = None,
     max_eo: o.MaxEo = None,
     max_attack: o.MaxAttack = None,
@@ -216,16 +247,25 @@ def audit(
     decimal: o.Decimal = None,
     sheet: o.Sheet = None,
 ) -> None:
-    """Attack and score any representation or column of decisions. Exits 3 if a limit is not met."""
+    """Attack and score any representation or column of decisions. Exits 3 unless every limit is shown to be met."""
     from fairneck.cli import inputs, measuring
 
     source = inputs.Source(
         data,
         labels,
-        inputs.Columns(target, sensitive, private, person, drop),
+        inputs.Columns(target, sensitive, private, person, drop, distinct_people=distinct_people),
         inputs.dialect(encoding, names, no_header, decimal, sheet),
     )
-    measuring.audit(source, columns, inputs.numeric(inputs.limits(max_dp, max_eo, max_attack, max_auc)), seed, out)
+    measuring.audit(
+        source,
+        columns,
+        decisions,
+        out,
+        limits=inputs.numeric(inputs.limits(max_dp, max_eo, max_attack, max_auc)),
+        pos_label=pos_label,
+        column_types=inputs.column_types(types),
+        random_state=seed,
+    )
 
 
 @app.command()
@@ -236,6 +276,7 @@ def sweep(
     sensitive: o.Sensitive = None,
     private: o.Private = None,
     person: o.Id = None,
+    distinct_people: o.DistinctPeople = False,
     drop: o.Drop = None,
     types: o.Types = None,
     test: o.Test = None,
@@ -282,7 +323,7 @@ def sweep(
         inputs.Source(
             data,
             test,
-            inputs.Columns(target, sensitive, private, person, drop, images),
+            inputs.Columns(target, sensitive, private, person, drop, images, distinct_people),
             inputs.dialect(encoding, names, no_header, decimal, sheet),
         ),
         training.many_objectives(method, weights, [max_dp, max_eo, max_attack]),
@@ -374,6 +415,7 @@ def _one_value_per_option(words: list[str]) -> list[str]:
 def main(words: list[str] | None = None) -> None:
     from fairneck.cli import terminal
 
+    terminal.escape_what_cannot_be_shown()
     try:
         with terminal.plain_warnings():
             app(_one_value_per_option(sys.argv[1:] if words is None else words), prog_name="fairneck")

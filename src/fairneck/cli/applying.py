@@ -1,19 +1,16 @@
 """The commands that use a saved model: transform, predict and certify."""
 
 import json
-import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import fairneck as fn
-from fairneck.atomic import check_outputs
-from fairneck.certificates.certificate import TITLES, round_up
+from fairneck.atomic import check_outputs, replace_together
 from fairneck.cli import inputs, terminal
 from fairneck.data.cells import name_key
 from fairneck.data.files import read_table
 from fairneck.data.schema import column_positions
-from fairneck.errors import BudgetError
 from fairneck.workflows.applying import column_names, features_in
 
 
@@ -25,32 +22,39 @@ def predict(model: Path, data: Path, out: Path, **settings: Any) -> None:
     terminal.say(f"Wrote {fn.predict_file(model, data, out, **settings):,} rows to {out}.")
 
 
-def certify(model: Path, source: inputs.Source, limits: dict[str, float], confidence: float, out: Path | None) -> None:
+def certify(
+    model: Path,
+    source: inputs.Source,
+    limits: dict[str, float],
+    types: dict[str, str] | None,
+    confidence: float,
+    out: Path | None,
+) -> None:
     check_outputs([out] if out else [], [model, source.data])
     if limits:
         fn.Budget(**limits).check()
     estimator, table = fn.load(model), read_table(source.data, source.dialect)
     roles, given, present = estimator.fitted_.roles, source.columns, column_positions(table)
     target = next((name for name in column_names(roles.target) if name_key(name) in present), None)
-    columns = replace(given, target=given.target or target, person=given.person or estimator.fitted_.id_column or None)
+    person = given.person or (None if given.distinct_people else estimator.fitted_.id_column or None)
+    columns = replace(given, target=given.target or target, person=person)
     if not (given.sensitive or given.private):
         columns = replace(columns, sensitive=column_names(roles.sensitive), private=column_names(roles.private))
     # An attribute that fit never saw may be one of the model's features, so X keeps every column.
     certificate = estimator.certify(
-        **columns.split(table, source.data) | {"X": features_in(estimator, table, source.data)}, confidence=confidence
+        **columns.split(table, source.data) | {"X": features_in(estimator, table, source.data)},
+        column_types=types,
+        confidence=confidence,
     )
     terminal.say(certificate)
     if out:
         from fairneck.report.result import plain  # Loads the attackers, which no other command here needs.
 
-        inputs.write_texts(out.parent, {out.name: json.dumps(plain(certificate), indent=1)})
-    for name, limit in limits.items():
-        if math.isnan(bound := getattr(certificate, name)):
-            raise BudgetError(f"the {TITLES[name]} is not certified, as {certificate.undefined[name]}.")
-        if bound > limit:
-            raise BudgetError(
-                f"these rows bound the {TITLES[name]} by {round_up(bound)}, above the limit of {limit:g}."
-            )
+        replace_together({out: json.dumps(plain(certificate), indent=1).encode()})
+    if limits:
+        verdict = certificate.verdict(limits)
+        terminal.exit_by(verdict)
+        terminal.say(verdict.headline)
 
 
 def export(model: Path, out: Path) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fairneck.atomic import replacing
+from fairneck.data.cells import typed_labels
 from fairneck.data.files import Dialect, image_paths, read_table, select
 from fairneck.data.roles import FIELDS
 from fairneck.errors import InputError
@@ -26,6 +26,7 @@ class Columns:
     person: str | None = None
     drop: list[str] | None = None
     images: str | None = None
+    distinct_people: bool = False
 
     def split(self, table: pd.DataFrame, path: Path, is_test: bool = False) -> dict[str, Any]:
         """The arguments of `fit`. A column with a role is never in X."""
@@ -39,10 +40,17 @@ class Columns:
         attributes = [column for name in roles if name != "y" for column in roles[name]]
         if "y" in roles and roles["y"].columns[0] in attributes:
             raise InputError(f"{self.target!r} cannot be both the target and an attribute or the id.")
+        if self.person and self.distinct_people:
+            raise InputError("Give --id or --distinct-people, not both.")
+        taken = [column for frame in roles.values() for column in frame]
+        if "y" in roles:
+            roles["y"] = typed_labels(roles["y"].iloc[:, 0]).to_frame()
+        if self.distinct_people:
+            roles["ids"] = pd.DataFrame({0: [f"{path}:{row}" for row in range(len(table))]}, table.index)
         if self.images:
             return {"X": image_paths(table, self.images, path), **roles}
         dropped = [] if is_test else list(select(table, self.drop or []))
-        return {"X": table.drop(columns=[*dropped, *(column for frame in roles.values() for column in frame)]), **roles}
+        return {"X": table.drop(columns=[*dropped, *taken]), **roles}
 
 
 @dataclass(frozen=True)
@@ -91,11 +99,12 @@ def numeric(given: dict[str, Any]) -> dict[str, float]:
     return given
 
 
-def report_texts(report: "Report", show_rows: bool = False) -> dict[str, str]:
-    return dict(zip(REPORTS, (report.to_html(show_rows=show_rows), report.to_json()), strict=True))
+def column_types(entries: list[str] | None) -> dict[str, str] | None:
+    if bad := [entry for entry in entries or [] if "=" not in entry]:
+        raise InputError(f"--type takes COL=TYPE, such as zip=category; not {bad[0]!r}.")
+    return dict(entry.rsplit("=", 1) for entry in entries) if entries else None
 
 
-def write_texts(folder: Path, texts: dict[str, str]) -> None:
-    for name, text in texts.items():
-        with replacing(folder / name) as draft:
-            draft.write_text(text, encoding="utf-8")
+def report_files(report: "Report", folder: Path, show_rows: bool = False) -> dict[Path, bytes]:
+    texts = (report.to_html(show_rows=show_rows), report.to_json())
+    return {folder / name: text.encode() for name, text in zip(REPORTS, texts, strict=True)}

@@ -1,12 +1,13 @@
 """The commands that need no model: audit, skin-tone and reproduce."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 import fairneck as fn
-from fairneck.atomic import check_outputs
+from fairneck.atomic import check_outputs, replace_together
 from fairneck.certificates.certificate import round_up
 from fairneck.cli import inputs, terminal
 from fairneck.data.cells import name_key
@@ -14,40 +15,54 @@ from fairneck.data.files import Dialect, image_paths, read_table, select
 from fairneck.data.output import check_suffix, write_table
 from fairneck.data.sample import id_text
 from fairneck.data.schema import column_positions
-from fairneck.errors import BudgetError, InputError
+from fairneck.errors import InputError
 
 
 def audit(
-    source: inputs.Source, audited: list[str] | None, limits: dict[str, float], seed: int, out: Path | None
+    source: inputs.Source, audited: list[str] | None, decisions: str | None, out: Path | None, **settings: Any
 ) -> None:
     check_outputs([out / name for name in inputs.REPORTS] if out else [], source.paths)
-    table = read_table(source.data, source.dialect)
+    if audited and decisions:
+        raise InputError("Give --decisions or --columns, not both.")
+    z, arguments = _audited_and_labels(source, [decisions] if decisions else audited)
+    raw = arguments.pop("X")
+    examine = fn.audit_decisions if decisions else fn.audit
+    report = examine(z, arguments.pop("y", None), **arguments, X=raw if raw.shape[1] else None, **settings)
+    terminal.report(report)
+    if out:
+        replace_together(inputs.report_files(report, out))
+        terminal.say(f"\nWrote {out / 'report.html'} and {out / 'report.json'}.")
+    terminal.exit_by(report.verdict)
+
+
+def _audited_and_labels(source: inputs.Source, audited: list[str] | None) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """The columns to audit, and the arguments that go with them."""
+    # Two files are paired row by row, so an empty row counts there.
+    table = read_table(source.data, source.dialect, empty_rows="skip" if source.second is None else "keep")
     if source.second is None:
         arguments = source.columns.split(table, source.data)
         z = select(table, audited) if audited else arguments["X"]
-        arguments["X"] = arguments["X"].drop(columns=z.columns, errors="ignore")
-    else:
-        arguments = source.columns.split(read_table(source.second, source.dialect), source.second)
-        if len(table) != len(arguments["X"]):
-            raise InputError(
-                f"{source.data} has {len(table):,} rows and {source.second} has {len(arguments['X']):,}. They must be "
-                "the same rows, in one order."
-            )
-        person, z = source.columns.person, select(table, audited) if audited else table
-        if person and name_key(person) in column_positions(table):
-            own = select(table, [person])
-            if id_text(own) != id_text(arguments["ids"]):
-                raise InputError(f"The two files list {person!r} in different orders. Sort both the same way.")
-            z = z.drop(columns=own.columns, errors="ignore")
-        z = z.set_axis(arguments["X"].index)
-    raw = arguments.pop("X")
-    report = fn.audit(z, **arguments, X=raw if raw.shape[1] else None, limits=limits, random_state=seed)
-    terminal.report(report)
-    if out:
-        inputs.write_texts(out, inputs.report_texts(report))
-        terminal.say(f"\nWrote {out / 'report.html'} and {out / 'report.json'}.")
-    if report.verdict.status == "failed":
-        raise BudgetError(report.verdict.headline.partition(": ")[2])
+        return z, arguments | {"X": arguments["X"].drop(columns=z.columns, errors="ignore")}
+
+    labels = read_table(source.second, source.dialect, empty_rows="keep")
+    if len(table) != len(labels):
+        raise InputError(
+            f"{source.data} has {len(table):,} rows and {source.second} has {len(labels):,}. They must be the same "
+            "rows, in one order."
+        )
+    # A column to drop may be in either file.
+    dropped = source.columns.drop or []
+    in_data = [name for name in dropped if name_key(name) in column_positions(table)]
+    in_labels = [name for name in dropped if name not in in_data or name_key(name) in column_positions(labels)]
+    arguments = replace(source.columns, drop=in_labels).split(labels, source.second)
+    z = select(table, audited) if audited else table.drop(columns=select(table, in_data).columns)
+    person = source.columns.person
+    if person and name_key(person) in column_positions(table):
+        own = select(table, [person])
+        if id_text(own) != id_text(arguments["ids"]):
+            raise InputError(f"The two files list {person!r} in different orders. Sort both the same way.")
+        z = z.drop(columns=own.columns, errors="ignore")
+    return z.set_axis(labels.index), arguments
 
 
 def skin_tone(data: Path, dialect: Dialect, images: str, kind: str, scale: str, out: Path) -> None:

@@ -32,7 +32,19 @@ Keep = Annotated[
 ]
 Types = Annotated[
     list[str] | None,
-    Option("--type", metavar="COL=TYPE...", help="number, category, date or a date format.", rich_help_panel=_COLUMNS),
+    Option(
+        "--type",
+        metavar="COL=TYPE...",
+        help="number, category, date or a date format; for an attribute, also cut points such as age=25,40,65.",
+        rich_help_panel=_COLUMNS,
+    ),
+]
+DistinctPeople = Annotated[
+    bool, Option("--distinct-people", help="Every row is another person, however alike.", rich_help_panel=_COLUMNS)
+]
+PosLabel = Annotated[str | None, Option(metavar="CLASS", help="The favourable class.", rich_help_panel=_COLUMNS)]
+Shuffle = Annotated[
+    bool, Option("--shuffle", help="Write the rows in random order, if theirs gives an attribute away.")
 ]
 
 MaxDp = Annotated[str | None, Option(metavar="X", help="Limit on the demographic parity gap.", rich_help_panel=_LIMITS)]

@@ -1,5 +1,6 @@
 """Printing. Users' text is shown as text: no markup, and no control characters."""
 
+import io
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fairneck.errors import FairneckWarning
 
 if TYPE_CHECKING:
+    from fairneck.certificates.verdict import Verdict
     from fairneck.report.result import Report
 
 _MOST_NAMES = 25
@@ -16,6 +18,18 @@ _MOST_NAMES = 25
 
 def printable(text: object) -> str:
     return "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in str(text))
+
+
+def escape_what_cannot_be_shown() -> None:
+    """A name that the terminal's encoding lacks must not end the command."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def exit_by(verdict: "Verdict") -> None:
+    if not verdict.passes:
+        complain(verdict.headline)
+        sys.exit(3)
 
 
 def say(text: object = "") -> None:
@@ -73,7 +87,8 @@ def report(result: "Report") -> None:
         )
         names = [name for name in wanted if name in performances[0].metrics]
         rows = [[each.model, *(str(each.metrics[name]).split()[0] for name in names)] for each in performances]
-        table([f"On {result.findings.rows['scoring']:,} held-out rows", *(LABELS[name] for name in names)], rows)
+        rows = [[*row, f"{each.n_rows:,}"] for row, each in zip(rows, performances, strict=True)]
+        table(["", *(LABELS[name] for name in names), "Rows"], rows)
     say(result)
     if result.certificate:
         say(f"\n{result.certificate}")

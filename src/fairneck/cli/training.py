@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 import fairneck as fn
-from fairneck.atomic import check_outputs
+from fairneck.atomic import check_outputs, replace_together
 from fairneck.certificates.certificate import round_up
+from fairneck.certificates.verdict import Verdict
 from fairneck.cli import inputs, terminal
 from fairneck.data.adult import CREDIT
 from fairneck.data.output import write_table
@@ -30,11 +31,8 @@ _HELD_OUT = 0.25
 
 
 def estimator(classifier: bool, types: list[str] | None, seed: int, **settings: Any) -> FairEstimator:
-    if bad := [entry for entry in types or [] if "=" not in entry]:
-        raise InputError(f"--type takes COL=TYPE, such as zip=category; not {bad[0]!r}.")
-    column_types = dict(entry.rsplit("=", 1) for entry in types) if types else None
     return (fn.FairClassifier if classifier else fn.FairEncoder)(
-        column_types=column_types, random_state=seed, **settings
+        column_types=inputs.column_types(types), random_state=seed, **settings
     )
 
 
@@ -96,17 +94,18 @@ def demo(out: Path) -> None:
     )
     columns = inputs.Columns("income", ["sex"])
     training, test = (columns.split(fn.load_adult(split), out) for split in ("train", "test"))
-    _fit(
-        fn.FairEncoder(fn.Budget(demographic_parity=0.05), random_state=0),
-        training,
-        test,
-        out,
-        False,
-        {"credit": CREDIT},
-    )
+    model = fn.FairEncoder(fn.Budget(demographic_parity=0.05), random_state=0)
+    terminal.exit_by(_fit(model, training, test, out, False, ">50K", {"credit": CREDIT}))
 
 
-def fit(source: inputs.Source, objective: fn.Budget | Method, model: FairEstimator, out: Path, show_rows: bool) -> None:
+def fit(
+    source: inputs.Source,
+    objective: fn.Budget | Method,
+    model: FairEstimator,
+    out: Path,
+    show_rows: bool,
+    pos_label: str | None,
+) -> None:
     check_outputs([out / name for name in (MODEL, *inputs.REPORTS)], source.paths)
     _check_image_options(source, model)
     training, test = source.read()
@@ -119,11 +118,12 @@ def fit(source: inputs.Source, objective: fn.Budget | Method, model: FairEstimat
         return
     # Checkpoints outlive a kill, so that the same command resumes, but not a run that has ended.
     try:
-        _fit(model, training, test, out, show_rows, {})
+        verdict = _fit(model, training, test, out, show_rows, pos_label, {})
     except (InputError, BudgetError):
         shutil.rmtree(out / _UNFINISHED, ignore_errors=True)
         raise
     shutil.rmtree(out / _UNFINISHED, ignore_errors=True)
+    terminal.exit_by(verdict)
 
 
 def _check_image_options(source: inputs.Source, model: FairEstimator) -> None:
@@ -139,17 +139,17 @@ def _fit(
     test: dict[str, Any] | None,
     out: Path,
     show_rows: bool,
+    pos_label: str | None,
     origin: dict[str, str],
-) -> None:
+) -> Verdict:
     model.fit(**training)
-    terminal.columns(model.columns_)
-    report = fn.report_on(model, **training, test=test)
+    report = fn.report_on(model, **training, test=test, pos_label=pos_label)
     report.provenance.update(origin)
-    texts = inputs.report_texts(report, show_rows)
-    model.save(out / MODEL)
-    inputs.write_texts(out, texts)
+    replace_together({out / MODEL: model.to_bytes(), **inputs.report_files(report, out, show_rows)})
+    terminal.columns(model.columns_)
     terminal.report(report)
     terminal.say(f"\nWrote {out / MODEL}, {out / 'report.html'} and {out / 'report.json'}.")
+    return report.verdict
 
 
 def _figure(name: str, value: float) -> str:
@@ -172,15 +172,15 @@ def sweep(
     if not (source.columns.sensitive or source.columns.private):
         raise InputError("Name the attribute to protect, with --sensitive or --private.")
     if test is None:
-        people = People.shuffled(
-            gather(pd.DataFrame(training["X"]), ids=training.get("ids")), np.random.default_rng(model.random_state)
-        )
+        roles = (training.get(name) for name in ("y", "sensitive_features", "private_features", "ids"))
+        people = People.shuffled(gather(pd.DataFrame(training["X"]), *roles), np.random.default_rng(model.random_state))
         parts = (people.between(_HELD_OUT, 1), people.between(0, _HELD_OUT))
         training, test = ({name: frame.take(part.rows) for name, frame in training.items()} for part in parts)
     frontier = fn.sweep(model, objectives, **training, seeds=seeds, checkpoint=out / "members", cluster=cluster)
     table = frontier.evaluate(**test, alternatives=alternatives)
     report = frontier.report(table, chosen)
-    inputs.write_texts(out, inputs.report_texts(report))
+    files = {} if chosen is None else {out / MODEL: frontier.encoders[chosen].to_bytes()}
+    replace_together({**files, **inputs.report_files(report, out)})
     write_table(table, out / "results.csv")
     names = [*axes_of(table)[::-1], *table.filter(regex="^(certified_demographic_parity|attacker_auc)$")]
     rows = [
@@ -193,7 +193,5 @@ def sweep(
     ]
     terminal.table(["Model", *(fn.figures.LABELS[name] for name in names), "Pareto front"], rows)
     terminal.say(report)
-    if chosen is not None:
-        frontier.encoders[chosen].save(out / MODEL)
     saved = "Add --choose N to save a member." if chosen is None else f"Member {chosen} is {out / MODEL}."
     terminal.say(f"\nWrote results.csv, report.html and report.json in {out}. {saved}")

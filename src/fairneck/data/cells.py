@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,19 @@ _LOOKS_LIKE_DATE = (
     r"|[a-z]{3,9} \d\d?,? \d{4})(?:[ t]\d.*)?"
 )
 _DAY_FORMATS = [
-    *(mark.join(order) for order in (("%d", "%m", "%Y"), ("%m", "%d", "%Y")) for mark in "/-."),
-    *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y"),
-    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y", "%Y/%m/%d", "%Y.%m.%d"),
+    *(mark.join(order) for order in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"), ("%Y", "%m", "%d")) for mark in "/-."),
+    "%d-%b-%Y",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%b %d, %Y",
+    "%B %d, %Y",
+    "%b %d %Y",
+    "%B %d %Y",
 ]
-_DATE_FORMATS = ["ISO8601", *(day + time for day in _DAY_FORMATS for time in ("", " %H:%M", " %H:%M:%S"))]
+_TIME_FORMATS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+_DATE_FORMATS = ["ISO8601", *(day + time for day in _DAY_FORMATS for time in _TIME_FORMATS)]
+_SHORT_YEAR = r"\d\d?[-/. ](?:\d\d?|[A-Z]{3,9})[-/. ]\d\d(?:[ T].*)?"
+_TRUTH_VALUES = {"true": "1", "false": "0"}
 
 
 def name_key(name: object) -> str:
@@ -39,36 +48,62 @@ def name_key(name: object) -> str:
 
 
 def label_key(value: object) -> str:
-    """One spelling for "Male" and "MALE ", for "yes" and "yes.", and for 1, 1.0 and "1"."""
-    text = name_key(value).rstrip(".")
+    """One spelling for "Male" and "MALE ", for "yes" and "yes.", and for 1, 1.0, "1" and True."""
+    text = code_key(value)
     if text in MISSING_LABELS:
         return MISSING
-    if _IS_PLAIN_NUMBER(text) and not text.isdigit():
-        return f"{float(text):.15g}"
-    return (text.lstrip("0") or "0") if text.isdigit() else text
+    if text.isdigit():
+        return text.lstrip("0") or "0"
+    if _IS_PLAIN_NUMBER(text):
+        # Adding zero turns -0.0 into 0.0.
+        return f"{float(text) + 0:.15g}"
+    return _TRUTH_VALUES.get(text, text)
 
 
-def _factorize(column: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
+def code_key(value: object) -> str:
+    """As `label_key`, but digits stay as they are written: "1.10" is not "1.1"."""
+    return name_key(value).rstrip(".")
+
+
+def factorize(column: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
+    """Each row's index into the distinct cells, or -1 if it is empty, and those cells."""
     try:
         codes, cells = pd.factorize(column)
-    except TypeError as error:
-        raise InputError(f"Column {column.name!r} holds lists or dicts. Give one value per cell.") from error
+    except (TypeError, pa.ArrowNotImplementedError) as error:
+        raise InputError(
+            f"Column {column.name!r} holds lists or dicts. Give one value per cell, with a column for each entry."
+        ) from error
     return codes, cells
 
 
 def distinct_labels(column: pd.Series) -> tuple[NDArray[np.intp], list[str], list[Any]]:
     """Each row's index into the distinct cells, then those cells' keys and the cells as written."""
-    codes, cells = _factorize(column)
+    codes, cells = factorize(column)
     written = cells.tolist()
+    keys = [label_key(cell) for cell in written]
+    if len(set(keys)) < len(keys):
+        keys = _with_codes_apart(keys, written)
     # Empty cells get code -1, which picks the last entry.
-    return codes % (len(written) + 1), [*map(label_key, written), MISSING], [*written, None]
+    return codes % (len(written) + 1), [*keys, MISSING], [*written, None]
+
+
+def _with_codes_apart(keys: list[str], written: list[Any]) -> list[str]:
+    """Texts such as "1.1" and "1.10" in one column are two codes, though they are one number."""
+    digits = [re.sub(r"\.0+$", "", code_key(cell)) if isinstance(cell, str) else "" for cell in written]
+    spellings = defaultdict(set)
+    for key, text in zip(keys, digits, strict=True):
+        if _IS_PLAIN_NUMBER(text):
+            spellings[key].add(text)
+    return [text if text and len(spellings[key]) > 1 else key for key, text in zip(keys, digits, strict=True)]
 
 
 def label_codes(column: pd.Series, keys: list[str], other: int, missing: int) -> NDArray[np.int64]:
     """Each row's position in `keys`, or `missing` or `other` if it has none."""
-    rows, found, _ = distinct_labels(column)
+    rows, cells = factorize(column)
     position = {MISSING: missing} | {key: index for index, key in enumerate(keys)}
-    return np.array([position.get(key, other) for key in found], dtype=np.int64)[rows]
+    # A code that fit kept apart is found by its own digits, whatever else this column holds.
+    found = [position.get(code_key(cell), position.get(label_key(cell), other)) for cell in cells.tolist()]
+    return np.array([*found, position[MISSING]], dtype=np.int64)[rows]
 
 
 def _distinct_text(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
@@ -78,7 +113,7 @@ def _distinct_text(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
 
 def _has_digits(column: pd.Series) -> bool:
     """A quick way out for columns of words."""
-    return any(map(_DIGIT.search, map(str, _factorize(column)[1])))
+    return any(map(_DIGIT.search, map(str, factorize(column)[1])))
 
 
 def parse_numbers(column: pd.Series) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
@@ -93,6 +128,7 @@ def parse_numbers(column: pd.Series) -> tuple[NDArray[np.float64], NDArray[np.bo
     if (values := _plain_numbers(column)) is not None:
         return values, np.isinf(values)
     codes, text = _distinct_text(column)
+    text = text.replace(_TRUTH_VALUES)
     text = text.str.replace("\N{MINUS SIGN}", "-").str.replace(r"^(-?)[$€£] ?| ?[$€£]$", r"\1", regex=True)
     text = text.mask(text.str.fullmatch(_GROUPED_NUMBER), text.str.replace(r"[^\d.+-]", "", regex=True))
     readable = text.str.fullmatch(_PLAIN_NUMBER).to_numpy(bool)
@@ -144,6 +180,33 @@ def holds_numbers(column: pd.Series) -> bool:
     return len(numbers) > 0 and others.nunique() <= 5 and (is_rare or len(np.unique(numbers)) > 20)
 
 
+def has_fractions(column: pd.Series) -> bool:
+    return holds_numbers(column) and bool((read_numbers(column) % 1 > 0).any())
+
+
+def is_written_as_codes(column: pd.Series) -> bool:
+    """Whether digits are written as no quantity is: "007", or "1.1" beside "1.10"."""
+    if pd.api.types.is_numeric_dtype(column):
+        return False
+    _, keys, written = distinct_labels(column)
+    has_leading_zero = any(re.fullmatch(r"0\d+", str(cell).strip()) for cell in written)
+    return has_leading_zero or any(key != label_key(key) for key in keys)
+
+
+def typed_labels(column: pd.Series) -> pd.Series:
+    """A file's column of classes as the numbers or truth values that it spells, if it spells nothing else."""
+    if not isinstance(column.dtype, pd.StringDtype) or is_written_as_codes(column):
+        return column
+    values, unreadable = parse_numbers(column)
+    numbers = pd.Series(values, column.index, name=column.name)
+    # Past 2**53, floats would merge long codes.
+    if unreadable.any() or not numbers.abs().max() < 2**53:
+        return column
+    if not _has_digits(column):
+        return numbers.astype("boolean")
+    return numbers if (numbers % 1 > 0).any() else numbers.astype("Int64")
+
+
 def holds_dates(column: pd.Series) -> bool:
     if pd.api.types.is_datetime64_any_dtype(column):
         return True
@@ -163,7 +226,14 @@ def read_dates(column: pd.Series, preferred: str = "") -> tuple[NDArray[np.float
     if pd.api.types.is_datetime64_any_dtype(column):
         return _days(pd.to_datetime(column, utc=True)), preferred
     codes, text = _distinct_text(column)
-    text = text.mask(text.isin(_MISSING_VALUES)).str.upper()
+    text = text.mask(text.isin(_MISSING_VALUES)).str.upper().str.replace(r" (?:UTC|GMT)$", "", regex=True)
+    short = text.str.fullmatch(_SHORT_YEAR).fillna(False).to_numpy(bool)
+    if short.any() and "%y" not in preferred:
+        raise InputError(
+            f"Column {column.name!r}: the year in {text[short].iloc[0]!r} is ambiguous, as it has no century. Write "
+            "the years with four digits. If all the dates lie between 1969 and 2068, you may instead fit with their "
+            f"format, such as {_type_option(column, '%m/%d/%y')}."
+        )
     present = text.notna().to_numpy(bool)
     readings: dict[str, NDArray[np.float64]] = {}
     fewest_failures = present

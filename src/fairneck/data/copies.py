@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fairneck.data.cells import MISSING, distinct_labels, name_key
+from fairneck.data.cells import MISSING, distinct_labels, holds_numbers, name_key, read_numbers
 from fairneck.data.sample import Sample
+from fairneck.data.schema import is_serial_number
 
 _GLANCE = 200
 # In fewer rows than this, two columns may match by chance.
@@ -24,7 +25,10 @@ def withheld_columns(sample: Sample) -> dict[int, str]:
     keys = [name_key(name) if isinstance(name, str) else None for name in sample.X.columns]
     for role, frame in roles.items():
         for name, column in () if frame is None else frame.items():
-            withheld |= {at: f"copies {role}" for at in _copies(sample.X, column) if at not in withheld}
+            copies = _copies(sample.X, column)
+            if role == "the id":
+                copies = [at for at in copies if not _is_measurement(sample.X.iloc[:, at], column)]
+            withheld |= {at: f"copies {role}" for at in copies if at not in withheld}
             withheld |= {at: f"is {role}" for at, key in enumerate(keys) if key == name_key(name)}
     return withheld
 
@@ -46,6 +50,13 @@ def _copies(X: pd.DataFrame, column: pd.Series) -> list[int]:
         and test(other, column.take(known[:_GLANCE]))
         and test(X.iloc[known, at], column.take(known))
     ]
+
+
+def _is_measurement(column: pd.Series, ids: pd.Series) -> bool:
+    """A number that is measured once per person pairs off with the ids too, but is not a second id."""
+    if not holds_numbers(column) or _is_rescaled(column, ids):
+        return False
+    return not is_serial_number(pd.Series(read_numbers(column)).dropna().unique())
 
 
 def _label_numbers(column: pd.Series) -> NDArray[np.intp]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from fairneck.data.schema import Table
@@ -27,17 +28,18 @@ def _scramble(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 @dataclass(frozen=True)
 class Sketch:
-    """A count sketch of the fitted rows that occur once."""
+    """A count sketch of the fitted rows that one person alone has."""
 
     counters: NDArray[np.int64]
     chance_rate: float
 
     @classmethod
-    def of(cls, table: Table) -> Self:
-        hashes, counts = np.unique(row_hashes(table), return_counts=True)
+    def of(cls, table: Table, people: NDArray[np.intp]) -> Self:
+        rows = pd.DataFrame({"hash": row_hashes(table), "person": people}).drop_duplicates()
+        hashes, counts = np.unique(rows["hash"], return_counts=True)
         single = hashes[counts == 1]
         # Good-Turing: how often a new row equals, by chance, a fitted row that occurs once.
-        chance_rate = 2 * (counts == 2).sum() / len(table)
+        chance_rate = 2 * (counts == 2).sum() / len(rows)
         return cls(_count(single, max(1, len(single) // _ROWS_PER_COUNTER)), float(chance_rate))
 
     def shared_rows(self, table: Table) -> int:

@@ -1,62 +1,21 @@
 """The target and the attributes of a sample, and the comparisons of groups that they call for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from fairneck.data.attributes import UNKNOWN, Attribute, Codes, Groups, Variable, is_continuous
-from fairneck.data.cells import holds_numbers, read_numbers
+from fairneck.data.attributes import Attribute
+from fairneck.data.cells import has_fractions, is_written_as_codes, name_key
+from fairneck.data.contrasts import Contrast
 from fairneck.data.sample import Rows, Sample
+from fairneck.data.variables import ColumnType, Variable, attribute_type, has_many_numbers, name_of
 from fairneck.errors import InputError
 
 PARITY, ODDS, ATTACK = FIELDS = ("demographic_parity", "equalized_odds", "attacker_accuracy")
 
-
-@dataclass(frozen=True)
-class Contrast:
-    """Groups to be compared with each other, within each stratum if there are strata."""
-
-    groups: Groups
-    strata: Groups | None = None
-
-    def take(self, rows: NDArray[Any]) -> "Contrast":
-        return Contrast(self.groups.take(rows), None if self.strata is None else self.strata.take(rows))
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return 1 if self.strata is None else len(self.strata.names), len(self.groups.names)
-
-    @property
-    def cells(self) -> Groups:
-        """Each pair of stratum and group as a group of its own, stratum by stratum."""
-        if self.strata is None:
-            return self.groups
-        known = (self.groups.codes != UNKNOWN) & (self.strata.codes != UNKNOWN)
-        return Groups(
-            np.where(known, self.strata.codes * self.shape[1] + self.groups.codes, UNKNOWN),
-            [f"{group} with {stratum}" for stratum in self.strata.names for group in self.groups.names],
-        )
-
-    @property
-    def sizes(self) -> Codes:
-        return self.cells.sizes.reshape(self.shape)
-
-    def members(self) -> list[list[Rows]]:
-        """The rows of each group in each stratum."""
-        cells = self.cells
-        rows = np.split(np.argsort(cells.codes, kind="stable")[cells.n_unknown :], cells.sizes.cumsum()[:-1])
-        return [rows[start : start + self.shape[1]] for start in range(0, len(rows), self.shape[1])]
-
-    def why_undefined(self) -> str | None:
-        cells = self.cells
-        if self.shape[1] < 2:
-            return f"there is only one group ({self.groups.names[0]})"
-        empty = [name for name, size in zip(cells.names, cells.sizes, strict=True) if size == 0]
-        more = f" and {len(empty) - 5} more" if len(empty) > 5 else ""
-        return f"there are no rows for {'; '.join(empty[:5])}{more}" if empty else None
+ColumnTypes = Mapping[Any, ColumnType]
 
 
 @dataclass(frozen=True)
@@ -66,19 +25,43 @@ class Roles:
     private: Attribute | None
 
     @classmethod
-    def fit(cls, sample: Sample, bin_rows: Rows | None = None, needs_classes: bool = False) -> Self:
-        frames = (sample.sensitive, sample.private)
-        return cls(
-            None if sample.y is None else _fit_target(sample.y, bin_rows, needs_classes),
-            *(None if frame is None else Attribute.fit(frame, bin_rows) for frame in frames),
-        )
+    def fit(
+        cls,
+        sample: Sample,
+        types: ColumnTypes | None = None,
+        bin_rows: Rows | None = None,
+        needs_classes: bool = False,
+        known: "Roles | None" = None,
+    ) -> Self:
+        """A column that the `known` roles of a fitted model have too keeps its bins and groups."""
+        stated = {name_key(name): kind for name, kind in (types or {}).items()}
+        known = known or Roles(None, None, None)
 
-    def recalling(self, known: "Roles", sample: Sample) -> "Roles":
-        """These roles, with the bins and groups that a fitted model has for the same columns."""
-        return Roles(
-            self.target and self.target.recalling(known.target, sample.y),
-            self.sensitive and self.sensitive.recalling(known.sensitive or known.private, sample.sensitive),
-            self.private and self.private.recalling(known.private or known.sensitive, sample.private),
+        def fit_role(frame: pd.DataFrame | None, argument: str, earlier: Attribute | None) -> Attribute | None:
+            if frame is None:
+                return None
+            recognised = earlier.recognise(frame) if earlier else {}
+            variables = []
+            for at, (_, column) in enumerate(frame.items()):
+                kind = stated.get(name_key(name_of(column) or argument))
+                if kind is None and at in recognised:
+                    variables.append(recognised[at][1])
+                    continue
+                recognised.pop(at, None)
+                if argument == "y":
+                    kind = _target_type(column, kind, needs_classes)
+                variables.append(
+                    Variable.fit(column, attribute_type(column, argument) if kind is None else kind, bin_rows)
+                )
+            if earlier is None or len(recognised) < len(variables):
+                return Attribute.of(variables, frame)
+            sources = [source for source, _ in recognised.values()]
+            return Attribute.of(variables, frame, [[each[at] for at in sources] for each in earlier.combinations])
+
+        return cls(
+            fit_role(sample.y, "y", known.target),
+            fit_role(sample.sensitive, "sensitive_features", known.sensitive or known.private),
+            fit_role(sample.private, "private_features", known.private or known.sensitive),
         )
 
     @property
@@ -89,30 +72,33 @@ class Roles:
         """What each field compares. With no private attribute, the attacker is after the sensitive one."""
         contrasts = {}
         if self.sensitive:
-            contrasts[PARITY] = contrasts[ATTACK] = Contrast(self.sensitive.groups(sample.sensitive))
+            contrasts[PARITY] = contrasts[ATTACK] = Contrast.of(self.sensitive, sample.sensitive)
             if self.target:
-                contrasts[ODDS] = Contrast(contrasts[PARITY].groups, self.target.groups(sample.y))
+                contrasts[ODDS] = contrasts[PARITY].within(self.target, sample.y)
         if self.private:
-            contrasts[ATTACK] = Contrast(self.private.groups(sample.private))
+            contrasts[ATTACK] = Contrast.of(self.private, sample.private)
         return {field: contrasts[field] for field in FIELDS if field in contrasts}
 
 
-def take_contrasts(contrasts: dict[str, Contrast], rows: Rows) -> dict[str, Contrast]:
-    """Fields that share one contrast still share it afterwards, so that it is measured once."""
-    taken = {id(contrast): contrast.take(rows) for contrast in contrasts.values()}
-    return {field: taken[id(contrast)] for field, contrast in contrasts.items()}
+def feature_types(types: ColumnTypes | None, sample: Sample) -> dict[Any, ColumnType]:
+    """The stated types that are not about the target or an attribute."""
+    frames = {"y": sample.y, "sensitive_features": sample.sensitive, "private_features": sample.private}
+    taken = {
+        name_key(name_of(column) or argument)
+        for argument, frame in frames.items()
+        if frame is not None
+        for _, column in frame.items()
+    }
+    return {name: kind for name, kind in (types or {}).items() if name_key(name) not in taken}
 
 
-def _fit_target(y: pd.DataFrame, bin_rows: Rows | None, needs_classes: bool) -> Attribute:
-    column = y.iloc[:, 0]
-    if needs_classes and has_fractions(column):
+def _target_type(column: pd.Series, stated: ColumnType | None, needs_classes: bool) -> ColumnType:
+    if stated is None:
+        is_quantity = has_fractions(column) or (not needs_classes and has_many_numbers(column))
+        stated = "number" if is_quantity and not is_written_as_codes(column) else "category"
+    if needs_classes and not (isinstance(stated, str) and stated == "category"):
         raise InputError(
             f"Unknown label type: the target {column.name!r} is continuous, and a classifier needs classes. "
             "Cut it into classes, or use FairEncoder."
         )
-    continuous = not needs_classes and (has_fractions(column) or is_continuous(column))
-    return Attribute.of([Variable.fit(column, bin_rows, continuous)], y)
-
-
-def has_fractions(column: pd.Series) -> bool:
-    return holds_numbers(column) and bool((read_numbers(column) % 1 > 0).any())
+    return stated

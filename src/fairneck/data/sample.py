@@ -41,6 +41,10 @@ class Sample:
             raise InputError("sample_weight must hold numbers of at least zero, and not all weights may be zero.")
         return np.asarray(weights / weights.mean())
 
+    def survey_weights(self, rows: Rows) -> NDArray[np.float64] | None:
+        """These rows' weights, if the user gave any."""
+        return None if self.weights is None else self.row_weights[rows]
+
     def take(self, rows: Rows) -> Self:
         frames = (getattr(self, field.name) for field in fields(self))
         return type(self)(*(None if frame is None else frame.take(rows) for frame in frames))
@@ -90,7 +94,8 @@ def gather(
 ) -> Sample:
     if hasattr(X, "toarray"):
         raise InputError("Sparse X is not supported. Pass X.toarray().")
-    if not hasattr(X, "columns") and len(shape := _as_array(X, "X").shape) != 2:
+    X = _in_memory(X)
+    if not (hasattr(X, "columns") or isinstance(X, dict)) and len(shape := _as_array(X, "X").shape) != 2:
         raise InputError(
             f"X must be a table of rows and columns, but its shape is {shape}. Reshape your data with "
             "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
@@ -134,6 +139,8 @@ def id_text(ids: pd.DataFrame) -> pa.LargeStringArray:
     column = ids.iloc[:, 0]
     if column.dtype.kind in "iu" and not column.hasnans:
         return pa.array(column.to_numpy()).cast(pa.large_string())
+    if pd.api.types.infer_dtype(column) == "bytes":
+        column = column.map(bytes.hex, na_action="ignore")
     text = column.astype("string[pyarrow]").str.strip().str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
     missing = (text.fillna("") == "").to_numpy(bool)
     if missing.any():
@@ -150,8 +157,33 @@ def _as_array(values: Any, name: str) -> NDArray[Any]:
 
 
 def _as_frame(values: Any, name: str) -> pd.DataFrame:
-    if hasattr(values, "to_pandas"):
-        values = values.to_pandas()
-    if isinstance(values, pd.Series | pd.DataFrame | pd.Categorical | dict):
+    values = _in_memory(values)
+    if isinstance(values, dict):
+        return _from_columns(values, name)
+    if isinstance(values, pd.Series | pd.DataFrame | pd.Categorical):
         return pd.DataFrame(values)
     return pd.DataFrame(_as_array(values, name), copy=False).infer_objects()
+
+
+def _from_columns(columns: dict[Any, Any], name: str) -> pd.DataFrame:
+    frames = align(**{f"{name}[{key!r}]": values for key, values in columns.items()}) if columns else []
+    if not frames or any(frame is None or frame.shape[1] != 1 for frame in frames):
+        raise InputError(f"Each entry of {name} must be one column, with a value per row.")
+    return pd.concat(frames, axis=1).set_axis(list(columns), axis=1)
+
+
+def _in_memory(values: Any) -> Any:
+    """Other libraries' frames as pandas, and tensors as arrays."""
+    if isinstance(values, pd.Series | pd.DataFrame):
+        # Their columns are attributes too, and may have any name.
+        return values
+    if hasattr(values, "collect_schema") and hasattr(values, "collect"):
+        values = values.collect()
+    if hasattr(values, "to_pandas"):
+        return values.to_pandas()
+    if hasattr(values, "detach"):
+        tensor = values.detach().cpu()
+        # NumPy has no bfloat16.
+        is_short_float = tensor.is_floating_point() and tensor.element_size() < 4
+        return (tensor.float() if is_short_float else tensor).numpy()
+    return values

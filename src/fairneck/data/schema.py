@@ -20,6 +20,8 @@ MAX_COLUMNS = 20_000
 MAX_CATEGORIES = 100
 # Standardised values are cut off here, far past anything seen in fit, so that float32 cannot overflow.
 FARTHEST = 1e6
+# In standard deviations. A column that float32 would blur more, such as times of one day, is not rounded.
+_HARMLESS_ROUNDING = 0.01
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Column:
 
     `reach` is the largest standardised size seen in fit, and `rare_share` the share of pooled categories.
     `spellings` gives the code of each category as it was written, for exported models.
+    A number that `is_rounded` is read as float32, so that it is the same from a float32 array and from its text.
     """
 
     name: str
@@ -40,6 +43,7 @@ class Column:
     reach: float = 0.0
     rare_share: float = 0.0
     spellings: dict[str, int] = field(default_factory=dict)
+    is_rounded: bool = False
 
     @property
     def is_notable(self) -> bool:
@@ -89,7 +93,7 @@ class Schema:
 
     @classmethod
     def fit(
-        cls, X: pd.DataFrame, withheld: Mapping[int, str], types: Mapping[Any, str], for_learning: bool = True
+        cls, X: pd.DataFrame, withheld: Mapping[int, str], types: Mapping[Any, Any], for_learning: bool = True
     ) -> Self:
         """`withheld` maps the positions of columns that must not be features to the reason.
 
@@ -182,6 +186,7 @@ class Schema:
         values = X.to_numpy(np.float64, na_value=np.nan, copy=True) if is_plain else np.empty(X.shape, order="F")
         for at in np.flatnonzero(np.isinf(values).any(axis=0)) if is_plain else range(len(columns)):
             values[:, at] = columns[at].values(X.iloc[:, at])
+        np.copyto(values, as_float32(values), where=[column.is_rounded for column in columns] or False)
         values -= [column.mean for column in columns]
         values /= [column.scale for column in columns]
         return np.ascontiguousarray(values.clip(-FARTHEST, FARTHEST, out=values), dtype=np.float32)
@@ -213,7 +218,10 @@ def column_positions(X: pd.DataFrame) -> dict[str, int]:
 
 def _understand(column: pd.Series, stated: str | None, for_learning: bool) -> Column:
     name = str(column.name)
-    if stated not in (None, "number", "category", "date") and "%" not in str(stated):
+    if column.dtype.kind == "O":
+        # This refuses cells that hold lists.
+        cells.factorize(column.iloc[:100])
+    if str(stated) not in ("None", "number", "category", "date") and "%" not in str(stated):
         raise InputError(
             f"Column {name!r}: {stated!r} is not a type. Use number, category, date or a format like %d/%m/%Y."
         )
@@ -229,13 +237,20 @@ def _understand(column: pd.Series, stated: str | None, for_learning: bool) -> Co
     has_gaps = len(known) < len(values)
     if len(known) == 0 or (known.min() == known.max() and not has_gaps):
         return Column(name, "ignored", "is constant")
-    if for_learning and stated is None and kind == "number" and _is_serial_number(known):
+    if for_learning and stated is None and kind == "number" and is_serial_number(known):
         return Column(name, "ignored", "is an identifier")
     mean, scale = float(known.mean()), float(known.std() or 1)
-    return Column(name, kind, spelling, mean, scale, has_gaps, reach=float(np.ceil(abs(known - mean).max() / scale)))
+    reach = float(np.ceil(abs(known - mean).max() / scale))
+    is_rounded = bool(abs(as_float32(known) - known).max() <= _HARMLESS_ROUNDING * scale)
+    return Column(name, kind, spelling, mean, scale, has_gaps, reach=reach, is_rounded=is_rounded)
 
 
-def _is_serial_number(values: NDArray[np.float64]) -> bool:
+def as_float32(values: NDArray[np.float64]) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)
+
+
+def is_serial_number(values: NDArray[np.float64]) -> bool:
     """Whole numbers that never repeat, and that count up or fill their range."""
     if len(values) < 30 or (values[:30] % 1).any() or (values % 1).any() or not pd.Index(values).is_unique:
         return False

@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
-from fairneck.data.sample import Rows, Sample, id_text
+from fairneck.data.persons import person_of_row
+from fairneck.data.sample import Rows, Sample
 
 
 @dataclass(frozen=True)
@@ -18,22 +21,25 @@ class Part:
 
 @dataclass(frozen=True)
 class People:
-    """The people of a sample in random order. Without ids, each row is a person."""
+    """The people of a sample in random order. Rows with one id are one person, and so are copies of a row."""
 
     of_row: Rows
     random_row: Rows
 
     @classmethod
-    def shuffled(cls, sample: Sample, rng: np.random.Generator) -> Self:
-        person = (
-            np.arange(len(sample)) if sample.ids is None else id_text(sample.ids).dictionary_encode().indices.to_numpy()
-        )
+    def shuffled(cls, sample: Sample, rng: np.random.Generator, z: pd.DataFrame | None = None) -> Self:
+        person = person_of_row(sample, z)
         of_row = rng.permutation(person.max() + 1)[person]
         order = rng.permutation(len(sample))
         return cls(of_row, order[np.unique(of_row[order], return_index=True)[1]])
 
     def __len__(self) -> int:
         return len(self.random_row)
+
+    @property
+    def row_shares(self) -> NDArray[np.float64]:
+        """The chance that each row is drawn as its person's random row."""
+        return np.asarray(1 / np.bincount(self.of_row)[self.of_row])
 
     def between(self, start: float, stop: float) -> Part:
         """The people from share `start` to share `stop` of the order."""

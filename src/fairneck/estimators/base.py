@@ -13,17 +13,19 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from fairneck.atomic import replace_together
 from fairneck.certificates.certificate import Certificate
 from fairneck.certificates.issuing import issue
+from fairneck.data.contrasts import take_contrasts
 from fairneck.data.images import Pixels, image_table, looks_like_images
-from fairneck.data.roles import Roles, take_contrasts
+from fairneck.data.roles import ColumnTypes, Roles
 from fairneck.data.sample import Sample, gather
 from fairneck.data.schema import Table
 from fairneck.data.splits import People
 from fairneck.errors import FairneckWarning, InputError, StrayValuesWarning
 from fairneck.estimators import model_file
-from fairneck.estimators.checks import check_count, objective_for, options_of
-from fairneck.estimators.fitting import Fitter, Outcome, evidence_of
+from fairneck.estimators.checks import check_count, in_known_terms, objective_for, options_of
+from fairneck.estimators.fitting import Fitter, Outcome, evidence_of, with_scope
 from fairneck.extras import require
 from fairneck.networks import ranks
 from fairneck.networks.backbone import pretrained
@@ -56,7 +58,7 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         learning_rate: float | None = None,
         validation_fraction: float | None = None,
         certify_fraction: float | None = None,
-        column_types: Mapping[Any, str] | None = None,
+        column_types: ColumnTypes | None = None,
         backbone: str | os.PathLike[str] | None = None,
         image_size: int | None = None,
         fine_tune: bool = False,
@@ -119,6 +121,8 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         sensitive_features: Any = None,
         private_features: Any = None,
         ids: Any = None,
+        sample_weight: Any = None,
+        column_types: ColumnTypes | None = None,
         confidence: float = 0.95,
         n_candidates: int = 1,
     ) -> Certificate:
@@ -128,7 +132,8 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         """
         check_confidence(confidence)
         check_count("n_candidates", n_candidates)
-        return self._certify(self._gather(X, y, sensitive_features, private_features, ids), confidence, n_candidates)
+        sample = self._gather(X, y, sensitive_features, private_features, ids, sample_weight)
+        return self._certify(sample, confidence, n_candidates, column_types)
 
     def drift(self, X: Any) -> dict[str, dict[str, int]]:
         """Counts, by column, of values unlike those in fit. Drift voids a certificate."""
@@ -137,15 +142,24 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that holds no code and needs no download. `fairneck.load` reads it."""
+        replace_together({Path(path): self.to_bytes()})
+
+    def to_bytes(self) -> bytes:
+        """The content of the file that `save` writes."""
         check_is_fitted(self)
-        parameters = self.get_params(deep=False) | {"device": "auto", "work_dir": None}
+        # A subclass's own settings are left out, since the file cannot hold its code.
+        parameters = {name: getattr(self, name) for name in FairEstimator().get_params(deep=False)}
+        parameters |= {"objective": in_known_terms(self.objective), "device": "auto", "work_dir": None}
         if not isinstance(self.random_state, Integral):
             parameters["random_state"] = None
         if self.column_types is not None:
-            parameters["column_types"] = {str(name): kind for name, kind in self.column_types.items()}
+            parameters["column_types"] = {
+                str(name): kind if isinstance(kind, str) else [float(point) for point in kind]
+                for name, kind in self.column_types.items()
+            }
         if self.backbone is not None:
             parameters["backbone"] = os.fspath(self.backbone)
-        model_file.write(Path(path), model_file.Contents(parameters, self.fitted_))
+        return model_file.to_bytes(model_file.Contents(parameters, self.fitted_))
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write an ONNX model with the preprocessing in it. docs/deploying.md describes its inputs."""
@@ -263,24 +277,30 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
             )
         return table
 
-    def _certify(self, sample: Sample, confidence: float = 0.95, n_candidates: int = 1) -> Certificate:
+    def _certify(
+        self, sample: Sample, confidence: float = 0.95, n_candidates: int = 1, types: ColumnTypes | None = None
+    ) -> Certificate:
         fitted = self.fitted_
         if sample.sensitive is None and sample.private is None:
             raise InputError("certify needs an attribute. Pass sensitive_features= or private_features=.")
         if fitted.id_column is not None and sample.ids is None:
             raise InputError(
                 "The model was fitted with ids, and a bound needs one row per person. Pass ids= (--id); "
-                "if each row is another person, any unique values will do."
+                "if each row is another person, pass ids=range(len(X)) (--distinct-people)."
             )
         table = self._read_unseen(sample)
         rows = People.shuffled(sample, np.random.default_rng(fitted.seed + 1)).random_row
         bin_rows = rows[: int(np.clip(len(rows) // 10, 1, _MOST_BIN_ROWS))]
-        roles = Roles.fit(sample, bin_rows, self.decides).recalling(fitted.roles, sample)
+        roles = Roles.fit(sample, types, bin_rows, self.decides, fitted.roles)
+        n_repeats = len(sample) - len(rows)
         # Rows that placed new bins cannot also certify them.
         if any(each.is_continuous and each not in fitted.roles.variables for each in roles.variables):
             rows = rows[len(bin_rows) :]
         evidence = evidence_of(fitted.model, table, fitted.roles, sample, rows, fitted.seed)
-        return issue(evidence, take_contrasts(roles.contrasts(sample), rows), len(rows), confidence, n_candidates)
+        contrasts = take_contrasts(roles.contrasts(sample), rows)
+        weights = sample.survey_weights(rows)
+        certificate = issue(evidence, contrasts, len(rows), confidence, n_candidates, weights=weights)
+        return with_scope(certificate, fitted.model, len(rows) + n_repeats)
 
     def _for_evaluation(self, sample: Sample, rng: np.random.Generator) -> NDArray[Any]:
         """What a report measures: decisions, or a draw of Z."""

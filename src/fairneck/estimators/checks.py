@@ -1,6 +1,7 @@
 """Turn an estimator's parameters into training options, or say what is wrong with them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from fairneck.data.sample import Sample
 from fairneck.errors import InputError
 from fairneck.networks.layers import ACTIVATIONS
 from fairneck.objectives.budget import Budget
-from fairneck.objectives.settings import VAE, VIB, Method
+from fairneck.objectives.settings import AD, IA, METHODS, VAE, VIB, Method, Objective
 from fairneck.training.problem import MOST_CERTIFYING
 from fairneck.training.stacks import Options
 
@@ -73,6 +74,20 @@ def objective_for(objective: Any, sample: Sample, decides: bool) -> Budget | Met
     objective.check()
     if decides and isinstance(objective, Method) and objective.terms().reads_sensitive:
         raise InputError(f"{objective!r} reads S, and a FairClassifier decides without it. Use CFB or FairEncoder.")
+    return objective
+
+
+def in_known_terms(objective: Budget | Method | None) -> Budget | Method | None:
+    """A user's subclass as the built-in objective that it stands for."""
+    if isinstance(objective, Budget):
+        return Budget(**{name: getattr(objective, name) for name in Budget().get_params()})
+    if objective is None:
+        return None
+    if type(objective) not in METHODS:
+        terms = objective.terms()
+        return Objective(**{name: getattr(terms, name) for name in Objective().get_params()})
+    if isinstance(objective, AD | IA):
+        return replace(objective, base=in_known_terms(objective.base))
     return objective
 
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from sklearn import get_config
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -38,7 +39,9 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         With `ids` and a secret `key`, a person's row gets the same Z each time, and asking twice gives nothing
         to average. Only objectives that read S (VFIB, VFAE) need `sensitive_features`.
         """
-        check_key(key, has_ids=ids is not None)
+        # A router hands the ids that fit takes to every method, so there they do not ask for keyed noise.
+        if key is not None or not get_config()["enable_metadata_routing"]:
+            check_key(key, has_ids=ids is not None)
         sample = self._gather(X, None, sensitive_features, None, ids)
         return self._release(sample, self._read_new(sample), key)
 

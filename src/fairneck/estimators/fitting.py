@@ -1,7 +1,7 @@
 """From a sample and an objective to everything that a fitted estimator holds."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from fairneck.certificates.certificate import Certificate
 from fairneck.certificates.evidence import ChannelEvidence, DecisionEvidence, Evidence
 from fairneck.certificates.issuing import issue
+from fairneck.data.contrasts import take_contrasts
 from fairneck.data.overlap import Sketch
-from fairneck.data.roles import Roles, take_contrasts
+from fairneck.data.roles import ColumnTypes, Roles
 from fairneck.data.sample import Rows, Sample
 from fairneck.data.schema import Schema, Table
+from fairneck.data.splits import People
 from fairneck.errors import FairneckWarning, InputError
 from fairneck.estimators.model_file import Fitted, fingerprint
 from fairneck.maths.margins import Floats
@@ -55,7 +57,7 @@ class Fitter:
     fine_tune: bool
     validation_fraction: float | None
     certify_fraction: float | None
-    column_types: Mapping[Any, str]
+    column_types: ColumnTypes
 
     def methods(self, methods: Sequence[Method], seeds: Sequence[int], n_candidates: int = 1) -> list[Outcome]:
         """Published objectives, trained together where they can be."""
@@ -77,7 +79,8 @@ class Fitter:
                     self._evidence_on(member.problem)(model, rows),
                     take_contrasts(cohort.contrasts, rows),
                 )
-                certificate = issue(held_out, contrasts, len(rows), Budget.confidence, n_candidates)
+                weights = self.sample.survey_weights(rows)
+                certificate = issue(held_out, contrasts, len(rows), Budget.confidence, n_candidates, weights=weights)
             outcomes.append(
                 self._outcome(
                     problem,
@@ -125,12 +128,14 @@ class Fitter:
         )
 
     def _cohort(self) -> Cohort:
-        n_rows = len(self.sample)
-        if (
-            n_rows < _LEAST_PEOPLE
-            or len((cohort := Cohort.of(self.sample, self.options.seed, self.decides)).people) < _LEAST_PEOPLE
-        ):
-            raise InputError(f"fit needs the rows of at least {_LEAST_PEOPLE} people, but got {n_rows} sample(s).")
+        too_few = InputError(
+            f"fit needs the rows of at least {_LEAST_PEOPLE} people, but got {len(self.sample)} sample(s)."
+        )
+        if len(self.sample) < _LEAST_PEOPLE:
+            raise too_few
+        cohort = Cohort.of(self.sample, self.options.seed, self.decides, self.column_types)
+        if len(cohort.people) < _LEAST_PEOPLE:
+            raise too_few
         if cohort.roles.target and len(cohort.roles.target.combinations) < 2:
             raise InputError(f"The target has one class ({cohort.roles.target.group_names[0]}). Give at least two.")
         return cohort
@@ -179,7 +184,7 @@ class Fitter:
             fingerprint=fingerprint(problem.schema.digest, model, None if backbone is None else backbone.digest.hex()),
             id_column=None if self.sample.ids is None else _name_of(self.sample.ids),
             image_column="" if backbone is None else _name_of(self.sample.X),
-            certificate=certificate,
+            certificate=certificate and with_scope(certificate, model, len(problem.certifying.rows)),
             sketch=sketch,
             seed=self.options.seed,
             rows=rows,
@@ -206,8 +211,22 @@ def evidence_of(model: Model, table: Table, roles: Roles, sample: Sample, rows: 
     return ChannelEvidence(model.channel(table.take(rows), None if sensitive is None else sensitive[rows], noise), seed)
 
 
+def with_scope(certificate: Certificate, model: Model, n_given: int) -> Certificate:
+    """With the outputs that it covers, and how many of the rows given to it were repeats."""
+    is_coarse = isinstance(model, Rule) and model.by_decision is not None
+    return replace(certificate, covers_probabilities=is_coarse, n_repeats=n_given - certificate.n_rows)
+
+
+def certifying_rows(fitted: Fitted, sample: Sample) -> Rows:
+    """The rows that `fit` kept aside from this sample: those of the last people in its order."""
+    people = People.shuffled(sample, np.random.default_rng(fitted.seed))
+    rows = np.argsort(people.of_row, kind="stable")
+    return np.sort(rows[len(rows) - fitted.rows["certifying"] :])
+
+
 def _sketch(problem: Problem) -> Sketch:
-    return Sketch.of(problem.table.take(np.union1d(problem.seen.rows, problem.trained_on.rows)))
+    rows = np.union1d(problem.seen.rows, problem.trained_on.rows)
+    return Sketch.of(problem.table.take(rows), problem.cohort.people.of_row[rows])
 
 
 def _name_of(frame: pd.DataFrame) -> str:

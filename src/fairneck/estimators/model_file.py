@@ -11,7 +11,6 @@ from typing import Any
 import safetensors
 import safetensors.numpy
 
-from fairneck.atomic import replacing
 from fairneck.certificates.certificate import Certificate
 from fairneck.data.overlap import Sketch
 from fairneck.data.roles import Roles
@@ -24,7 +23,7 @@ from fairneck.networks.model import Encoder, Probe, Rule
 from fairneck.objectives import settings
 from fairneck.objectives.budget import Budget
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 8 << 30
 _OBJECTIVES: dict[str, Any] = {"Budget": Budget, **{each.__name__: each for each in settings.METHODS}}
 
@@ -62,12 +61,11 @@ def fingerprint(*parts: Any) -> str:
     return _digest(json.dumps(encode(parts, arrays)), arrays)
 
 
-def write(path: Path, contents: Contents) -> None:
+def to_bytes(contents: Contents) -> bytes:
     arrays: Arrays = {}
     text = json.dumps(encode(contents, arrays))
     header = {"format": "fairneck", "version": str(FORMAT_VERSION), "model": text, "sha256": _digest(text, arrays)}
-    with replacing(path) as draft:
-        draft.write_bytes(safetensors.numpy.save(arrays, header))
+    return safetensors.numpy.save(arrays, header)
 
 
 def read(path: Path) -> Contents:
@@ -80,7 +78,7 @@ def read(path: Path) -> Contents:
         if header.get("format") != "fairneck":
             raise ValueError("it has no fairneck header")
         version = int(header["version"])
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {version}, and this fairneck reads up to {FORMAT_VERSION}. Upgrade fairneck."
         )
@@ -88,7 +86,9 @@ def read(path: Path) -> Contents:
         arrays = safetensors.numpy.load_file(path)
         if _digest(header["model"], arrays) != header["sha256"]:
             raise ValueError("its checksum does not match")
-        contents: Contents = decode(json.loads(header["model"]), Contents, arrays)
+        contents: Contents = decode(
+            json.loads(header["model"], object_hook=_upgraded if version == 1 else None), Contents, arrays
+        )
         contents.parameters["objective"] = _objective(contents.parameters["objective"])
     return contents
 
@@ -102,6 +102,14 @@ def blaming(path: Path) -> Iterator[None]:
         raise InputError(
             f"{path} is damaged or is not a fairneck model: {str(error)[:300]}. Copy it anew, or fit again."
         ) from error
+
+
+def _upgraded(record: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 told True from 1."""
+    name = {"Column": "categories", "Variable": "keys"}.get(record.get("type", ""))
+    if name and not {"0", "1"} & set(record[name]):
+        record[name] = [{"true": "1", "false": "0"}.get(key, key) for key in record[name]]
+    return record
 
 
 def _objective(data: Any) -> Any:

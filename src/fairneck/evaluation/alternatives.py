@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 
 import numpy as np
-from lightgbm import LGBMClassifier
 
-from fairneck.data.attributes import UNKNOWN
 from fairneck.data.copies import withheld_columns
+from fairneck.data.variables import UNKNOWN
 from fairneck.evaluation.audit import Bench
 from fairneck.evaluation.learners import Matrix, dense
 from fairneck.evaluation.usefulness import Judge, Performance
 from fairneck.maths.erasure import leace
+from fairneck.openmp import lightgbm_threads, load_lightgbm
 
 _FAIRLEARN_BOUNDS = (0.01, 0.05)
 
@@ -40,7 +40,7 @@ def _fairlearn(judge: Judge, raw: Matrix) -> Iterator[Performance]:
 
     (rows, truth), groups, scoring = judge.labelled(), judge.groups.codes, judge.sides.scoring
     rows, truth = rows[groups[rows] != UNKNOWN], truth[groups[rows] != UNKNOWN]
-    trees = LGBMClassifier(verbosity=-1, random_state=judge.seed)
+    trees = load_lightgbm().LGBMClassifier(n_jobs=lightgbm_threads(1), verbosity=-1, random_state=judge.seed)
     for name, moment in (("parity", DemographicParity), ("odds", EqualizedOdds)):
         for bound in _FAIRLEARN_BOUNDS:
             model = ExponentiatedGradient(trees, moment(difference_bound=bound))

@@ -6,18 +6,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fairneck.data.attributes import Groups, Variable
+from fairneck.data.attributes import Groups
+from fairneck.data.cells import label_codes
+from fairneck.data.contrasts import Contrast
 from fairneck.data.copies import withheld_columns
-from fairneck.data.roles import ATTACK, PARITY, Roles
-from fairneck.data.sample import Rows, Sample, align, gather
+from fairneck.data.roles import ColumnTypes, Roles
+from fairneck.data.sample import Rows, Sample
 from fairneck.data.splits import People
+from fairneck.data.variables import UNKNOWN
 from fairneck.errors import InputError
-from fairneck.evaluation.attacks import Attack, Sides, attack
+from fairneck.evaluation.attacks import Attack, Attackers, Sides
+from fairneck.evaluation.counting import Outcomes
+from fairneck.evaluation.exposure import Exposure
 from fairneck.evaluation.learners import Matrix, dense, dense_with_schema
 from fairneck.evaluation.usefulness import Judge, Performance, survival
+from fairneck.maths.rates import Estimate, rate_intervals
 from fairneck.progress import counted
 
-_LEAST_PEOPLE = 30
+LEAST_PEOPLE = 30
+DECISIONS = "These decisions"
 _MOST_SCORING = 100_000
 _MOST_TRAINING = 200_000
 
@@ -55,101 +62,135 @@ class Findings:
 
 @dataclass(frozen=True)
 class Bench:
-    """The rows, split and groups on which everything in one audit is measured."""
+    """The rows, split and groups on which everything in one audit is measured.
+
+    `counted` has one row of each person on whom an output may be measured without training anything.
+    """
 
     sample: Sample
     roles: Roles
     sides: Sides
-    groups: dict[str, Groups]
+    counted: Rows
+    contrasts: dict[str, Contrast]
     seed: int
+    pos_label: Any = None
 
     @classmethod
-    def of(cls, sample: Sample, seed: int, held_out: Rows | None = None, known: Roles | None = None) -> "Bench":
+    def of(
+        cls,
+        sample: Sample,
+        seed: int,
+        held_out: Rows | None = None,
+        known: Roles | None = None,
+        *,
+        z: pd.DataFrame | None = None,
+        types: ColumnTypes | None = None,
+        pos_label: Any = None,
+    ) -> "Bench":
         """`held_out` are the rows to score on; otherwise a random 40% of the people are."""
-        people = People.shuffled(sample, np.random.default_rng(seed))
-        if held_out is None and len(people) < _LEAST_PEOPLE:
-            raise InputError(f"An audit needs at least {_LEAST_PEOPLE} people, but got {len(people)}.")
-        order = people.random_row
+        order = People.shuffled(sample, np.random.default_rng(seed), z).random_row
         is_held = np.arange(len(order)) >= 0.6 * len(order) if held_out is None else np.isin(order, held_out)
         others = order[~is_held][:_MOST_TRAINING]
         cut = max(len(others) * 3 // 4, len(others) - _MOST_SCORING // 5)
         sides = Sides(others[:cut], others[cut:], order[is_held][:_MOST_SCORING])
-        is_classes = bool(known and known.target and not known.target.variables[0].is_continuous)
-        roles = Roles.fit(sample, others, is_classes)
-        roles = roles.recalling(known, sample) if known else roles
-        contrasts = roles.contrasts(sample)
-        fields = {"sensitive": roles.sensitive and PARITY, "private": roles.private and ATTACK}
-        return cls(sample, roles, sides, {role: contrasts[name].groups for role, name in fields.items() if name}, seed)
+        roles = Roles.fit(sample, types, others, known=known)
+        given = {"sensitive": (roles.sensitive, sample.sensitive), "private": (roles.private, sample.private)}
+        contrasts = {role: Contrast.of(attribute, frame) for role, (attribute, frame) in given.items() if attribute}
+        return cls(sample, roles, sides, order if held_out is None else order[is_held], contrasts, seed, pos_label)
+
+    @property
+    def groups(self) -> dict[str, Groups]:
+        return {role: contrast.groups for role, contrast in self.contrasts.items()}
 
     @property
     def judge(self) -> Judge | None:
+        if self.roles.target is None:
+            return None
         everyone = Groups(np.zeros(len(self.sample), dtype=np.int64), ["everyone"])
         groups = next(iter(self.groups.values()), everyone)
-        return Judge(self.roles.target, self.sample.y, groups, self.sides, self.seed) if self.roles.target else None
+        return Judge(self.roles.target, self.sample.y, groups, self.sides, self.seed, self.pos_label)
 
     def standardised(self, z: Any) -> Matrix:
         return dense(pd.DataFrame(z), self.sides.training)
 
-    def examine(self, z: pd.DataFrame, has_raw: bool, progress: bool = False) -> Findings:
+    def attackers(self, z: pd.DataFrame) -> Attackers:
+        return Attackers(Exposure.of(z, self.sides.training), self.sides, self.seed)
+
+    def examine(self, z: pd.DataFrame, attackers: Attackers, has_raw: bool, progress: bool = False) -> Findings:
         """`z` is a representation, or one column of decisions. The sample's X is the raw table if `has_raw`."""
-        inputs, judge = self.standardised(z), self.judge
-        raw, schema = (
-            dense_with_schema(self.sample.X, self.sides.training, withheld_columns(self.sample))
-            if has_raw
-            else (None, None)
-        )
-        leakages = {}
-        for at in counted(len(self.groups), "Attacking", progress):
-            role, groups = list(self.groups.items())[at]
-            from_target = None
-            if self.roles.target:
-                classes = self.roles.target.groups(self.sample.y)
-                indicators = (classes.codes[:, None] == np.arange(len(classes.names))).astype(np.float32)
-                from_target = attack(indicators, groups, self.sides, self.seed, ("linear",))[0]
-            leakages[role] = Leakage(
-                f'"{name}"' if (name := getattr(self.roles, role).name) else f"the {role} attribute",
-                attack(inputs, groups, self.sides, self.seed),
-                groups.take(self.sides.scoring).n_unknown,
-                from_target,
-                [] if raw is None else attack(raw, groups, self.sides, self.seed),
-            )
-        performances = []
-        decisions = _as_decisions(z, judge) if judge else None
-        if judge and decisions is not None:
-            performances.append(judge.score("These decisions", decisions[self.sides.scoring]))
-        elif judge:
-            performances.append(judge.train("Linear model on Z", "linear", inputs))
-            performances.append(judge.train("Boosted trees on Z", "boosted trees", inputs))
-        performances = [replace(each, is_audited=True) for each in performances]
-        if judge and raw is not None:
-            performances.append(judge.train("Linear model on X, no limit", "linear", raw))
-            performances.append(judge.train("Boosted trees on X, no limit", "boosted trees", raw))
-        if judge:
-            performances.append(judge.train("Same answer for all", "linear", inputs[:, :0]))
-        kept = (
-            {}
-            if raw is None or schema is None or decisions is not None
-            else survival(inputs, raw, schema, self.sides, self.seed)
-        )
-        rows = {
-            "learning": len(self.sides.learning),
-            "choosing": len(self.sides.choosing),
-            "scoring": len(self.sides.scoring),
+        inputs = attackers.exposure.numbers
+        raw = schema = None
+        if has_raw:
+            raw, schema = dense_with_schema(self.sample.X, self.sides.training, withheld_columns(self.sample))
+        roles = list(self.groups)
+        leakages = {
+            roles[at]: self._leakage(roles[at], attackers, raw) for at in counted(len(roles), "Attacking", progress)
         }
-        return Findings(leakages, performances, kept, rows)
+
+        decisions = self.score_decisions(z)
+        performances = [] if decisions is None else [decisions]
+        if judge := self.judge:
+            if decisions is None:
+                performances.append(replace(judge.train("Linear model on Z", "linear", inputs), is_audited=True))
+                performances.append(
+                    replace(judge.train("Boosted trees on Z", "boosted trees", inputs), is_audited=True)
+                )
+            if raw is not None:
+                performances.append(judge.train("Linear model on X, no limit", "linear", raw))
+                performances.append(judge.train("Boosted trees on X, no limit", "boosted trees", raw))
+            performances.append(judge.train("Same answer for all", "linear", inputs[:, :0]))
+
+        kept = {}
+        if raw is not None and schema is not None and decisions is None:
+            kept = survival(inputs, raw, schema, self.sides, self.seed)
+        return Findings(leakages, performances, kept, {side: len(rows) for side, rows in vars(self.sides).items()})
+
+    def score_decisions(self, z: pd.DataFrame) -> Performance | None:
+        """Every metric on all the counted rows, if `z` is one column in the target's own labels."""
+        judge = self.judge
+        if judge is None or judge.is_continuous or z.shape[1] != 1 or Outcomes.of(z) is None:
+            return None
+        keys = judge.target.variables[0].keys
+        decisions = label_codes(z.iloc[:, 0], keys, other=len(keys), missing=UNKNOWN)
+        if (decisions == len(keys)).any() or (decisions == UNKNOWN).all():
+            return None
+        judge = replace(judge, sides=replace(self.sides, scoring=self.counted))
+        return replace(judge.score(DECISIONS, decisions[self.counted]), is_audited=True)
+
+    def count_decisions(self, outcomes: Outcomes) -> Performance:
+        """What can be said of decisions without the true classes: each group's share of each."""
+        contrast = next(iter(self.contrasts.values()))
+        own = contrast.take(self.counted)
+        counts = own.count(outcomes.codes[self.counted], len(outcomes.names))[0]
+        shares = np.stack(rate_intervals(counts, counts.sum(axis=1, keepdims=True)), axis=-1).tolist()
+        groups = [
+            {
+                "group": name,
+                "rows": int(counts[at].sum()),
+                "selected": {value: Estimate(*share) for value, share in zip(outcomes.names, shares[at], strict=True)},
+            }
+            for at, name in enumerate(contrast.groups.names)
+        ]
+        metrics = {"demographic_parity_gap": outcomes.worst_gap(contrast, self.counted)}
+        return Performance(DECISIONS, metrics, groups, [], own.n_left_out, is_audited=True, n_rows=len(self.counted))
+
+    def _leakage(self, role: str, attackers: Attackers, raw: Matrix | None) -> Leakage:
+        groups = self.groups[role]
+        from_target = None
+        if self.roles.target:
+            classes = self.roles.target.groups(self.sample.y)
+            indicators = (classes.codes[:, None] == np.arange(len(classes.names))).astype(np.float32)
+            from_target = Attackers(Exposure(indicators), self.sides, self.seed, ("linear",)).on(groups)[0]
+        name = getattr(self.roles, role).name
+        return Leakage(
+            f'"{name}"' if name else f"the {role} attribute",
+            attackers.on(groups),
+            groups.take(self.sides.scoring).n_unknown,
+            from_target,
+            [] if raw is None else Attackers(Exposure(raw), self.sides, self.seed).on(groups),
+        )
 
 
-def _as_decisions(z: pd.DataFrame, judge: Judge) -> Rows | None:
-    """Class codes, if `z` is one column in the target's own labels."""
-    if z.shape[1] != 1 or judge.is_continuous or z.iloc[:, 0].nunique() > 4 * len(judge.target.combinations):
-        return None
-    column, target = z.iloc[:, 0], judge.target.variables[0]
-    return target.codes(column) if set(Variable.fit(column, continuous=False).keys) <= set(target.keys) else None
-
-
-def audit_sample(Z: Any, X: Any, y: Any, sensitive: Any, private: Any, ids: Any) -> tuple[pd.DataFrame, Sample]:
-    """Z, and the rest lined up with it. Without X, the sample's X is Z."""
-    if sensitive is None and private is None:
-        raise InputError("An audit needs an attribute. Pass sensitive_features= or private_features=.")
-    z, raw, *rest = align(Z=Z, X=X, y=y, sensitive_features=sensitive, private_features=private, ids=ids)
-    return z, gather(z if raw is None else raw, *rest)
+def check_enough_people(bench: Bench) -> None:
+    if len(bench.counted) < LEAST_PEOPLE:
+        raise InputError(f"An audit needs at least {LEAST_PEOPLE} people, but got {len(bench.counted)}.")

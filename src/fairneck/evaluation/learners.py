@@ -48,8 +48,8 @@ def fit_classifier(
             model = _fit(name, inputs, labels, seed)
 
     def probabilities(values: Matrix) -> Floats:
-        result = np.tile(counts / max(1, len(labels)), (len(values), 1))
-        if model is not None and len(values):
+        result = np.tile(counts / max(1, len(labels)), (values.shape[0], 1))
+        if model is not None and values.shape[0]:
             result[:, model.classes_] = model.predict_proba(values)
         return result
 

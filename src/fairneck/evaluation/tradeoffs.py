@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from fairneck.data.copies import withheld_columns
-from fairneck.evaluation.attacks import attack
+from fairneck.evaluation.attacks import Attackers
 from fairneck.evaluation.audit import Bench
+from fairneck.evaluation.exposure import Exposure
 from fairneck.evaluation.learners import Matrix, dense_with_schema
 from fairneck.evaluation.usefulness import Performance, survival
 
@@ -20,9 +21,8 @@ def measure(
     """The metrics of a model's decisions, and the attack on what it releases."""
     row = {name: each.value for name, each in performance.metrics.items()} if performance else {}
     if released is not None and bench.groups:
-        attacks = attack(
-            released, list(bench.groups.values())[-1], bench.sides, bench.seed, _QUICK_ATTACKERS[: 1 + with_trees]
-        )
+        attackers = Attackers(Exposure(released), bench.sides, bench.seed, _QUICK_ATTACKERS[: 1 + with_trees])
+        attacks = attackers.on(list(bench.groups.values())[-1])
         linear = next(each for each in attacks if each.attacker == "linear")
         row |= {
             "attacker_auc": attacks[0].auc.value,

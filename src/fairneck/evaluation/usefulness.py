@@ -9,14 +9,17 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.linear_model import RidgeCV
 
-from fairneck.data.attributes import UNKNOWN, Attribute, Groups
+from fairneck.data.attributes import Attribute, Groups
 from fairneck.data.features import CLIP
 from fairneck.data.schema import Schema
+from fairneck.data.variables import UNKNOWN
 from fairneck.errors import InputError
 from fairneck.evaluation.attacks import Sides
-from fairneck.evaluation.confusion import RESAMPLES, Confusion, Estimate, limits
+from fairneck.evaluation.confusion import Confusion
 from fairneck.evaluation.learners import Floats, Matrix, fit_classifier, fit_regressor
+from fairneck.maths.rates import CONFIDENCE, Estimate
 
+_RESAMPLES = 1000
 _RANDOM_FEATURES = 256
 _SURVIVAL_ROWS = 15_000
 
@@ -31,6 +34,7 @@ class Performance:
     cells: list[dict[str, Any]] = field(default_factory=list)
     n_left_out: int = 0
     is_audited: bool = False
+    n_rows: int = 0
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Judge:
     groups: Groups
     sides: Sides
     seed: int
+    pos_label: Any = None
 
     @property
     def is_continuous(self) -> bool:
@@ -79,13 +84,15 @@ class Judge:
         rng = np.random.default_rng(self.seed)
         if self.is_continuous:
             metrics = {"r2": _r2(truth, predicted, rng), "mean_prediction_gap": _mean_gap(predicted[:, None], groups)}
-            return Performance(title, metrics, n_left_out=int(np.isnan(truth).sum()))
+            return Performance(title, metrics, n_left_out=int(np.isnan(truth).sum()), n_rows=len(truth))
         true = np.nan_to_num(truth, nan=UNKNOWN).astype(np.intp)
-        confusion = Confusion.of_codes(true, predicted, groups, self.target.variables[0].labels)
-        metrics, by_group, by_cell = confusion.summary(rng)
+        confusion = Confusion.of_codes(true, predicted, groups, self.target.variables[0])
+        metrics = confusion.metrics(self.pos_label)
         if probabilities is not None:
             metrics["discrimination"] = _mean_gap(probabilities, groups)
-        return Performance(title, metrics, by_group, by_cell, confusion.n_left_out)
+        return Performance(
+            title, metrics, confusion.by_group(), confusion.by_cell(), confusion.n_left_out, n_rows=len(truth)
+        )
 
 
 def _r2(truth: Floats, predicted: Floats, rng: np.random.Generator) -> Estimate:
@@ -95,10 +102,10 @@ def _r2(truth: Floats, predicted: Floats, rng: np.random.Generator) -> Estimate:
     squares = np.square([truth - predicted, truth - truth[known].mean()])[:, known]
     # People are resampled in up to a thousand random bundles, which bounds the cost.
     sums = np.array([part.sum(axis=1) for part in np.array_split(squares, min(1000, known.sum()), axis=1)])
-    draws = rng.standard_exponential((RESAMPLES, len(sums))) @ sums
-    value = np.asarray(1 - sums[:, 0].sum() / (sums[:, 1].sum() + 1e-12))
-    low, high = limits(value, 1 - draws[:, 0] / (draws[:, 1] + 1e-12))
-    return Estimate(float(value), float(low), float(high))
+    draws = rng.standard_exponential((_RESAMPLES, len(sums))) @ sums
+    value = float(1 - sums[:, 0].sum() / (sums[:, 1].sum() + 1e-12))
+    low, high = np.quantile(1 - draws[:, 0] / (draws[:, 1] + 1e-12), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return Estimate(value, min(value, float(low)), max(value, float(high)))
 
 
 def _mean_gap(values: Floats, groups: Groups) -> Estimate:

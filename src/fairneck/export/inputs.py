@@ -38,6 +38,8 @@ def read_table(graph: Graph, schema: Schema, backbone: Backbone | None) -> Graph
     elif used:
         raw = graph.beside([graph.as_column(graph.input(column.name, np.float64)) for column in schema.numbers])
     if raw is not None:
+        rounded = graph.cast(graph.cast(raw, np.float32), np.float64)
+        raw = graph("Where", [column.is_rounded for column in schema.numbers], rounded, raw)
         centred = graph("Sub", raw, [column.mean for column in schema.numbers])
         scaled = graph("Div", centred, [column.scale for column in schema.numbers])
         # Clip need not keep NaN, so missing numbers go around it.
@@ -54,6 +56,7 @@ def read_table(graph: Graph, schema: Schema, backbone: Backbone | None) -> Graph
 def _codes(graph: Graph, name: str, keys: list[str], spellings: dict[str, int]) -> str:
     """ONNX cannot fold case or spacing everywhere, so the usual spellings are listed."""
     known = {key: code for code, key in enumerate(keys)} | spellings
+    known |= {word: known[key] for word, key in (("true", "1"), ("false", "0")) if key in known and word not in known}
     known |= dict.fromkeys(MISSING_LABELS, keys.index(MISSING)) if MISSING in keys else {}
     table = {
         padding.format(case): code

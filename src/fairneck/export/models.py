@@ -39,7 +39,7 @@ def write(fitted: Fitted, path: Path) -> None:
         labels = fitted.roles.target.variables[0].labels
         classes = (
             np.array(labels)
-            if all(isinstance(label, int) for label in labels)
+            if all(isinstance(label, int | float) for label in labels)
             else np.array(list(map(str, labels)), dtype=object)
         )
         graph.output(
@@ -122,6 +122,8 @@ def _rule(graph: Graph, rule: Rule, table: GraphTable) -> str:
             joint = [graph("Mul", each, graph.columns(target, [given])) for given, each in enumerate(joint)]
         cells += joint if field == ODDS else [graph("Sum", *joint)]
     adjusted = graph("Sub", target, graph("MatMul", graph.beside(cells), rule.prices)) if cells else target
+    if rule.by_decision is not None:
+        return graph("Gather", rule.by_decision, graph("ArgMax", adjusted, axis=1, keepdims=0))
     sharp = graph("Max", graph("Div", adjusted, SOFTNESS), -600.0)
     small = graph("Exp", graph("Neg", graph("Abs", sharp)))
     # ONNX has no log1p, and log(1 + x) would round a tiny x away and tie the lowest scores.

@@ -106,18 +106,22 @@ class Probe:
 class Rule:
     """P(y | x), less a price for each cell that the row is likely to be in: how a budget makes decisions.
 
-    `prices` is (cells, classes), with the cells of `fields` one after another.
+    `prices` is (cells, classes), with the cells of `fields` one after another. Scores give the groups away, so
+    under a limit on attackers the probabilities are the decision's row of `by_decision`.
     """
 
     scorer: Scorer
     fields: list[str]
     prices: Floats
+    by_decision: Floats | None = None
 
     def probabilities(self, table: Table) -> Floats:
         return self.from_scores(self.scorer(table))
 
     def from_scores(self, scores: dict[str, Floats]) -> Floats:
         adjusted = scores[TARGET][:, 0] - cell_probabilities(scores, self.fields) @ self.prices
+        if self.by_decision is not None:
+            return np.asarray(self.by_decision[adjusted.argmax(axis=1)])
         # A soft floor at zero keeps the order of the rows, which clipping would lose.
         positive = np.logaddexp(0, np.maximum(adjusted / SOFTNESS, -600))
         return np.asarray(positive / positive.sum(axis=1, keepdims=True))

@@ -24,7 +24,7 @@ def templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("fairneck.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    environment.filters |= {"cell": cell, "round_up": round_up}
+    environment.filters |= {"cell": cell, "round_up": round_up, "metric": metric_title}
     environment.tests["known"] = lambda value: not math.isnan(value)
     return environment
 
@@ -40,6 +40,12 @@ def render(report: "Report", show_rows: bool) -> str:
 
 def cell(value: Any) -> str:
     return "" if pd.isna(value) else f"{value:.3f}" if isinstance(value, float) else str(value)
+
+
+def metric_title(name: str) -> str:
+    """A metric for one class has that class in brackets."""
+    metric, _, label = name.partition("[")
+    return f"{figures.LABELS[metric]}, class {label[:-1]}" if label else figures.LABELS[metric]
 
 
 def _figures(report: "Report", show_rows: bool) -> dict[str, Axes]:

@@ -17,17 +17,9 @@ from numpy.typing import NDArray
 
 from fairneck.atomic import replacing
 from fairneck.certificates.certificate import Certificate
+from fairneck.certificates.verdict import Verdict
 from fairneck.data.sample import Sample
 from fairneck.evaluation.audit import Findings, Leakage
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """`status` is "met", "failed" or "measured" (nothing was promised)."""
-
-    status: str
-    headline: str
-    sentences: list[str]
 
 
 @dataclass(frozen=True)
@@ -69,6 +61,8 @@ class Report:
     @property
     def leakage(self) -> Leakage:
         """Of the attribute that leaks most."""
+        if not self.leakages:
+            raise AttributeError("This report holds no attack. Use audit to get one.")
         return max(self.leakages.values(), key=lambda each: np.nan_to_num(each.attacks[0].promise))
 
     @property
@@ -115,17 +109,24 @@ def origin() -> dict[str, Any]:
     }
 
 
-def provenance(sample: Sample, seed: int, rows: dict[str, int], settings: dict[str, Any]) -> dict[str, Any]:
-    return origin() | {
-        "data_sha256": sample.digest(),
-        "rows": {"given": len(sample)} | {name: count for name, count in rows.items() if count},
-        "settings": {
-            name: repr(value)
-            for name, value in settings.items()
-            if value is not None and value is not False and value != () and name not in ("progress", "work_dir")
-        },
-        "evaluation_seed": seed,
-    }
+def provenance(
+    sample: Sample, seed: int, rows: dict[str, int], settings: dict[str, Any], pos_label: Any = None
+) -> dict[str, Any]:
+    favourable = {} if pos_label is None else {"pos_label": str(pos_label)}
+    return (
+        origin()
+        | favourable
+        | {
+            "data_sha256": sample.digest(),
+            "rows": {"given": len(sample)} | {name: count for name, count in rows.items() if count},
+            "settings": {
+                name: repr(value)
+                for name, value in settings.items()
+                if value is not None and value is not False and value != () and name not in ("progress", "work_dir")
+            },
+            "evaluation_seed": seed,
+        }
+    )
 
 
 def plain(value: Any) -> Any:

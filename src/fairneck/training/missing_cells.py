@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
-from fairneck.data.roles import Contrast
+from fairneck.data.contrasts import Contrast
 from fairneck.maths.margins import Floats
 
 # An empty cell counts as missing, and not as bad luck, if this many rows were to be expected in it.

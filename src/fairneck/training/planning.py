@@ -9,7 +9,8 @@ from scipy.special import ndtri
 
 from fairneck.certificates.certificate import TITLES, round_up
 from fairneck.certificates.evidence import MONTE_CARLO_SHARE
-from fairneck.data.roles import ATTACK, ODDS, PARITY, Contrast
+from fairneck.data.contrasts import Contrast
+from fairneck.data.roles import ATTACK, ODDS, PARITY
 from fairneck.data.sample import Rows
 from fairneck.errors import BudgetError, InputError
 from fairneck.maths.margins import Floats, sampling_margin

@@ -1,13 +1,13 @@
 """A sample made ready for training: split by person, understood, and turned into arrays."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from fairneck.data.contrasts import Contrast
 from fairneck.data.copies import withheld_columns
-from fairneck.data.roles import Contrast, Roles
+from fairneck.data.roles import ColumnTypes, Roles, feature_types
 from fairneck.data.sample import Rows, Sample
 from fairneck.data.schema import Schema, Table
 from fairneck.data.splits import Part, People
@@ -26,9 +26,9 @@ class Cohort:
     contrasts: dict[str, Contrast]
 
     @classmethod
-    def of(cls, sample: Sample, seed: int, needs_classes: bool) -> Self:
+    def of(cls, sample: Sample, seed: int, needs_classes: bool, types: ColumnTypes | None = None) -> Self:
         people = People.shuffled(sample, np.random.default_rng(seed))
-        roles = Roles.fit(sample, people.between(0, 1 - MOST_CERTIFYING).rows, needs_classes)
+        roles = Roles.fit(sample, types, people.between(0, 1 - MOST_CERTIFYING).rows, needs_classes)
         return cls(sample, people, roles, roles.contrasts(sample))
 
     @property
@@ -54,7 +54,7 @@ class Problem:
 
     @classmethod
     def of(
-        cls, cohort: Cohort, validating: float, certifying: float, types: Mapping[Any, str] | Schema, spent: float = 0
+        cls, cohort: Cohort, validating: float, certifying: float, types: ColumnTypes | Schema, spent: float = 0
     ) -> Self:
         """`certifying` is a share of all people, and `validating` a share of the others.
 
@@ -66,7 +66,7 @@ class Problem:
         if not isinstance(schema, Schema):
             sample = cohort.sample.take(seen.rows) if certifying else cohort.sample
             withheld = withheld_columns(sample) if sample.images is None else {}
-            schema = Schema.fit(sample.X, withheld, schema)
+            schema = Schema.fit(sample.X, withheld, feature_types(schema, sample))
         parts = (between(spent, middle), between(middle, end), seen, between(end, 1), between(0, middle))
         return cls(cohort, schema, schema.table(cohort.sample), *parts)
 

@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from scipy.optimize import Bounds, minimize
 from threadpoolctl import threadpool_limits
 
-from fairneck.certificates.evidence import count_decisions, events
-from fairneck.data.attributes import UNKNOWN, Groups
-from fairneck.data.roles import ODDS, Contrast
+from fairneck.certificates.evidence import events
+from fairneck.data.attributes import Groups
+from fairneck.data.contrasts import Contrast
+from fairneck.data.roles import ATTACK, ODDS
+from fairneck.data.variables import UNKNOWN
 from fairneck.maths.margins import Floats
 from fairneck.networks.model import TARGET, Rule, cell_probabilities
 from fairneck.objectives.budget import as_distance
@@ -47,7 +49,7 @@ class _Limit:
         return (*self.contrast.shape, self.contrast.shape[1], len(self.events))
 
     def rates(self, adjusted: Floats) -> Floats:
-        hits = count_decisions(adjusted.argmax(axis=0), len(adjusted), self.contrast) @ self.events.T
+        hits = self.contrast.count(adjusted.argmax(axis=0), len(adjusted)) @ self.events.T
         return np.asarray(hits / self.contrast.sizes.clip(1)[..., None])
 
     def gaps(self, rates: Floats) -> Floats:
@@ -158,7 +160,8 @@ def rule_ladder(plan: Plan, problem: Problem, options: Options) -> list[Candidat
     def candidate() -> Candidate[Rule]:
         decisions = pricer.adjusted(pricer.multipliers).argmax(axis=0)
         gaps = [limit.gaps(rates).max(axis=-1) for limit, rates in zip(limits, pricer.true_rates(), strict=True)]
-        rule = Rule(scorer, fields, pricer.prices(pricer.multipliers) / pricer.mass)
+        by_decision = _class_shares(decisions, labels.codes, target.shape[1]) if ATTACK in fields else None
+        rule = Rule(scorer, fields, pricer.prices(pricer.multipliers) / pricer.mass, by_decision)
         return Candidate(
             rule, _informedness(decisions, labels.codes, weights), dict(zip(fields, gaps, strict=True)), {}
         )
@@ -191,6 +194,15 @@ def _comparable(contrast: Contrast) -> Contrast:
     """Without groups that lack a class: matching the half that is seen would only harm the half that is not."""
     codes = np.where(incomplete_groups(contrast)[contrast.groups.codes], UNKNOWN, contrast.groups.codes)
     return Contrast(Groups(codes, contrast.groups.names), contrast.strata)
+
+
+def _class_shares(decisions: NDArray[np.intp], labels: NDArray[np.int64], n_classes: int) -> Floats:
+    """The share of each true class among the rows given each decision, with the decision itself kept on top."""
+    known = labels != UNKNOWN
+    counts = np.ones((n_classes, n_classes))
+    np.add.at(counts, (decisions[known], labels[known]), 1)
+    np.fill_diagonal(counts, counts.max(axis=1) + 1)
+    return np.asarray(counts / counts.sum(axis=1, keepdims=True))
 
 
 def _informedness(decisions: NDArray[np.intp], labels: NDArray[np.int64], weights: Floats) -> float:

@@ -1,6 +1,6 @@
 """Choose among a budget's candidates, and certify the choice."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -8,12 +8,12 @@ import numpy as np
 
 from fairneck.certificates.certificate import Certificate
 from fairneck.certificates.evidence import Evidence
-from fairneck.certificates.issuing import issue
-from fairneck.data.roles import Contrast, take_contrasts
+from fairneck.certificates.issuing import issue, on_rows
+from fairneck.data.contrasts import Contrast, take_contrasts
 from fairneck.data.sample import Rows
 from fairneck.errors import BudgetError
 from fairneck.maths.margins import Floats
-from fairneck.objectives.budget import as_distance, in_units
+from fairneck.objectives.budget import as_distance
 from fairneck.training.planning import Plan
 from fairneck.training.problem import Problem
 
@@ -54,11 +54,15 @@ def choose(
     """
     budget, rows = plan.budget, problem.certifying.one_each
     certifying = take_contrasts(problem.cohort.contrasts, rows)
-    fitted = take_contrasts(problem.cohort.contrasts, problem.trained_on.one_each)
+    fitted = take_contrasts(problem.cohort.contrasts, problem.trained_on.rows)
+    weights = problem.cohort.sample.survey_weights(rows)
+    # A person's rows are not scored alike, so all of them count, each for its share of the person.
+    shares = problem.cohort.people.row_shares[problem.trained_on.rows]
     order = _order(ladder, wants_fairest=len(budget.limits) < len(budget.fields))
     if not budget.limits:
         chosen = order[-1] if order else ladder[0]
-        return Choice(chosen, issue(evidence(chosen.model, rows), certifying, len(rows), budget.confidence), not order)
+        certificate = issue(evidence(chosen.model, rows), certifying, len(rows), budget.confidence, weights=weights)
+        return Choice(chosen, certificate, not order)
     distances = {field: as_distance(field, limit) for field, limit in budget.limits.items()}
     for field in distances:
         if certifying[field].why_undefined() or fitted[field].why_undefined():
@@ -72,14 +76,18 @@ def choose(
     passed = []
     for candidate in order:
         held_out = evidence(candidate.model, rows)
-        if not all(held_out.shows(field, certifying[field], plan.delta, distances[field]) for field in distances):
+        views = [(field, view) for field in distances for view in certifying[field].views]
+        if not all(held_out.shows(field, view, plan.delta, distances[field]) for field, view in views):
             break
         passed.append((candidate, held_out))
     # Every candidate that passed carries the claim, so any of them may be taken.
     for candidate, held_out in reversed(passed):
-        own = _on_rows(evidence(candidate.model, problem.trained_on.one_each), fitted, distances, plan.delta)
+        on_fitted = evidence(candidate.model, problem.trained_on.rows)
+        own = {field: on_rows(on_fitted, field, fitted[field], plan.delta, shares) for field in distances}
         if all(own[field] <= budget.limits[field] for field in own):
-            certificate = issue(held_out, certifying, len(rows), budget.confidence, len(order), budget.limits, own)
+            certificate = issue(
+                held_out, certifying, len(rows), budget.confidence, len(order), budget.limits, own, weights
+            )
             return Choice(candidate, certificate, collapsed=False)
     fairest = order[0].distances
     field = max(distances, key=lambda field: fairest[field].max() / distances[field])
@@ -115,9 +123,3 @@ def _order(ladder: Sequence[Candidate[Model]], wants_fairest: bool) -> list[Cand
             if wants_fairest and candidate.usefulness >= _STILL_USEFUL * best:
                 break
     return order
-
-
-def _on_rows(
-    evidence: Evidence, contrasts: dict[str, Contrast], fields: Iterable[str], delta: float
-) -> dict[str, float]:
-    return {field: in_units(field, evidence.on_these_rows(field, contrasts[field], delta)) for field in fields}

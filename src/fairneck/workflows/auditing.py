@@ -8,11 +8,16 @@ import numpy as np
 import pandas as pd
 
 from fairneck.certificates.certificate import Certificate
-from fairneck.data.roles import ATTACK, FIELDS
-from fairneck.data.sample import Sample
+from fairneck.certificates.verdict import decide
+from fairneck.data.attributes import MAX_GROUPS
+from fairneck.data.roles import ColumnTypes, feature_types
+from fairneck.data.sample import Sample, align, gather
 from fairneck.errors import InputError
-from fairneck.evaluation.audit import Bench, audit_sample
-from fairneck.report import verdict
+from fairneck.evaluation.audit import Bench, Findings, check_enough_people
+from fairneck.evaluation.checks import AUC, Checker, valid_limits
+from fairneck.evaluation.counting import FEW_VALUES, Outcomes
+from fairneck.evaluation.learners import Matrix
+from fairneck.report import summary
 from fairneck.report.result import Gallery, Glimpse, Report, provenance
 
 if TYPE_CHECKING:
@@ -32,36 +37,87 @@ def audit(
     ids: Any = None,
     certificate: Certificate | None = None,
     limits: Mapping[str, float] | None = None,
+    pos_label: Any = None,
+    column_types: ColumnTypes | None = None,
     random_state: int = 0,
     progress: bool = True,
 ) -> Report:
-    """Attack and score any representation, or one column of decisions.
+    """Attack and score any representation. A limit is held against the worst function of it that is found.
 
     Args:
         X: The raw columns, to show what they reveal and how well each survives in Z.
         certificate: One for this Z, to be shown beside the attackers.
         limits: By "demographic_parity", "equalized_odds", "attacker_accuracy" or "attacker_auc". They set
-            `verdict.status` to "met" or "failed".
+            `verdict.status` to "met", "failed" or "inconclusive".
     """
-    limits = dict(limits or {})
-    for name, limit in limits.items():
-        least = 0.5 if name in (ATTACK, verdict.AUC) else 0
-        if name not in (*FIELDS, verdict.AUC) or not least < limit <= 1:
-            raise InputError(
-                f"A limit is one of {[*FIELDS, verdict.AUC]}, above {least} and at most 1; not {name}={limit}."
-            )
-    z, sample = audit_sample(Z, X, y, sensitive_features, private_features, ids)
-    bench = Bench.of(sample, random_state)
-    findings = bench.examine(z, has_raw=X is not None, progress=progress)
-    origin = provenance(
-        sample if X is None else replace(sample, X=pd.concat([z, sample.X], axis=1)),
-        random_state,
-        findings.rows,
-        limits,
-    )
-    return Report(
-        "Audit", verdict.of_audit(findings, limits), origin, findings, certificate, glimpse=_glimpse(bench, z)
-    )
+    limits = valid_limits(limits, has_target=y is not None)
+    z, sample = _lined_up("Z", Z, X, y, sensitive_features, private_features, ids, column_types)
+    bench = Bench.of(sample, random_state, z=z, types=column_types, pos_label=pos_label)
+    check_enough_people(bench)
+    attackers = bench.attackers(z)
+    findings = bench.examine(z, attackers, has_raw=X is not None, progress=progress)
+    checks = Checker(bench, Outcomes.of(z, FEW_VALUES), attackers, findings.performances).against(limits)
+    verdict = decide(checks, summary.describe(findings))
+    if not limits:
+        verdict = replace(verdict, headline=summary.leak_headline(findings))
+    given = sample if X is None else replace(sample, X=pd.concat([z, sample.X], axis=1))
+    origin = provenance(given, random_state, findings.rows, limits, pos_label)
+    return Report("Audit", verdict, origin, findings, certificate, glimpse=_glimpse(bench, attackers.exposure.numbers))
+
+
+def audit_decisions(
+    y_pred: Any,
+    y_true: Any = None,
+    *,
+    sensitive_features: Any = None,
+    private_features: Any = None,
+    X: Any = None,
+    ids: Any = None,
+    limits: Mapping[str, float] | None = None,
+    pos_label: Any = None,
+    column_types: ColumnTypes | None = None,
+    random_state: int = 0,
+) -> Report:
+    """Count any model's decisions by group, on all rows. Nothing is fitted, and parity needs no `y_true`.
+
+    Args:
+        X: Other columns of the same rows. They serve only to notice copies, which count once.
+        limits: By "demographic_parity", "equalized_odds" or "attacker_accuracy".
+    """
+    limits = valid_limits(limits, has_target=y_true is not None)
+    if AUC in limits:
+        raise InputError("Decisions have no ranking, so they have no AUC. Limit attacker_accuracy instead.")
+    z, sample = _lined_up("y_pred", y_pred, X, y_true, sensitive_features, private_features, ids, column_types)
+    outcomes = Outcomes.of(z)
+    if z.shape[1] != 1 or outcomes is None:
+        raise InputError(
+            f"Decisions are one column with at most {MAX_GROUPS} values. For scores or several columns, use audit "
+            "(without --decisions)."
+        )
+    bench = Bench.of(sample, random_state, types=column_types, pos_label=pos_label)
+    performance = bench.score_decisions(z) or bench.count_decisions(outcomes)
+    findings = Findings({}, [performance], {}, {"scoring": len(bench.counted)})
+    sentences = summary.describe(findings)
+    if y_true is not None and "accuracy" not in performance.metrics:
+        sentences.append("Accuracy is not measured, as the decisions are not written in the target's labels.")
+    verdict = decide(Checker(bench, outcomes, None).against(limits), sentences)
+    origin = provenance(replace(sample, X=z), random_state, findings.rows, limits, pos_label)
+    return Report("Audit of decisions", verdict, origin, findings)
+
+
+def _lined_up(
+    name: str, output: Any, X: Any, y: Any, sensitive: Any, private: Any, ids: Any, types: ColumnTypes | None
+) -> tuple[pd.DataFrame, Sample]:
+    """The audited output, and the rest lined up with it. Without X, the sample's X is the output."""
+    if sensitive is None and private is None:
+        raise InputError("An audit needs an attribute. Pass sensitive_features= or private_features=.")
+    z, raw, *rest = align(**{name: output}, X=X, y=y, sensitive_features=sensitive, private_features=private, ids=ids)
+    if not z.shape[1]:
+        raise InputError("There is no column to audit beside the target and the attributes.")
+    sample = gather(z if raw is None else raw, *rest)
+    if others := list(feature_types(types, sample)):
+        raise InputError(f"An audit takes types for the target and the attributes, and {others[0]!r} is neither.")
+    return z, sample
 
 
 def report_on(
@@ -73,11 +129,13 @@ def report_on(
     private_features: Any = None,
     ids: Any = None,
     test: Mapping[str, Any] | None = None,
+    pos_label: Any = None,
+    column_types: ColumnTypes | None = None,
 ) -> Report:
     """Audit a fitted estimator beside a baseline with no limit. Pass the rows that `fit` was given.
 
     It is scored on `test`, a mapping of the same arguments for new people, or else on the rows that `fit` kept
-    for the certificate.
+    for the certificate. The verdict fails if those rows refute a limit, or are about another attribute.
     """
     own, fitted = estimator._gather(X, y, sensitive_features, private_features, ids), estimator.fitted_
     certificate, rows, parts = fitted.certificate, dict(fitted.rows), [own]
@@ -87,6 +145,8 @@ def report_on(
             raise InputError(
                 "There are no held-out rows to score on. Pass test=, or fit these rows with certify_fraction=0.2."
             )
+        # In another order, the same positions would be rows that the model was fitted on.
+        estimator._read_unseen(own.take(held_out))
         sample = estimator._embedded(own)
     else:
         new = estimator._gather(
@@ -98,23 +158,29 @@ def report_on(
             estimator._embedded(own).followed_by(estimator._embedded(new)),
         )
         if certificate is None and (new.sensitive is not None or new.private is not None):
-            certificate = estimator._certify(new)
+            certificate = estimator._certify(new, types=column_types)
         parts, rows["test"] = [own, new], len(new)
     del rows["given"]
-    bench, rng = Bench.of(sample, fitted.seed, held_out, fitted.roles), np.random.default_rng(fitted.seed + 2)
+    bench = Bench.of(sample, fitted.seed, held_out, fitted.roles, types=column_types, pos_label=pos_label)
+    rng = np.random.default_rng(fitted.seed + 2)
     z = pd.DataFrame(np.concatenate([estimator._for_evaluation(part, rng) for part in parts]))
-    findings = bench.examine(z, has_raw=True, progress=estimator.progress)
+    attackers = bench.attackers(z)
+    findings = bench.examine(z, attackers, has_raw=True, progress=estimator.progress)
+    checker = Checker(
+        bench, Outcomes.of(z) if estimator.decides else None, attackers, findings.performances, by_class=True
+    )
+    checks = checker.against_certificate(certificate, fitted.roles, parts) if certificate else []
     if own.images is not None:
         findings = replace(findings, survival={})
     hashes = {"model_sha256": fitted.fingerprint} | ({} if test is None else {"test_sha256": new.digest()})
     return Report(
         "Fair classifier" if estimator.decides else "Fair representation",
-        verdict.of_model(findings, certificate, fitted.collapsed),
-        provenance(own, fitted.seed, rows, estimator.get_params(deep=False)) | hashes,
+        decide(checks, summary.describe(findings), fitted.collapsed),
+        provenance(own, fitted.seed, rows, estimator.get_params(deep=False), pos_label) | hashes,
         *(findings, certificate),
         columns=estimator.columns_,
         history=fitted.history,
-        glimpse=_glimpse(bench, z),
+        glimpse=_glimpse(bench, attackers.exposure.numbers),
         gallery=_gallery(
             estimator, parts[-1].take(held_out[:_GALLERY_ROWS] if test is None else np.arange(len(new))[:_GALLERY_ROWS])
         ),
@@ -144,9 +210,11 @@ def _repeated(row: list[Any] | None, count: int) -> pd.DataFrame | None:
     return None if row is None else pd.DataFrame([row] * count)
 
 
-def _glimpse(bench: Bench, z: pd.DataFrame) -> Glimpse | None:
+def _glimpse(bench: Bench, z: Matrix) -> Glimpse | None:
     rows = bench.sides.scoring[:_GLIMPSE_ROWS]
-    if z.shape[1] < 2 or len(rows) < 60 or (values := bench.standardised(z)[rows]).shape[1] < 2:
+    values = z[rows]
+    # A map needs rows that differ, and decisions have only a few.
+    if z.shape[1] < 2 or len(np.unique(values, axis=0)) < 60:
         return None
     groupings = {
         getattr(bench.roles, role).name or f"the {role} attribute": groups for role, groups in bench.groups.items()

@@ -51,7 +51,7 @@ def connected(cluster: Any) -> Iterator[Any]:
 async def _greet(address: str) -> None:
     """A client waits for ever at a port that accepts and then says nothing, so its handshake is tried first."""
     from distributed import Security
-    from distributed.comm import connect
+    from distributed.comm.core import connect
 
     settings = Security().get_connection_args("client")
     channel = await asyncio.wait_for(connect(address, _PATIENCE_SECONDS, **settings), _PATIENCE_SECONDS)

@@ -14,12 +14,13 @@ from sklearn.base import clone
 
 import fairneck
 from fairneck.certificates.certificate import Certificate
+from fairneck.certificates.verdict import Verdict
 from fairneck.data.roles import FIELDS
 from fairneck.data.sample import Sample
 from fairneck.errors import BudgetError, InputError
 from fairneck.estimators.base import FairEstimator
 from fairneck.estimators.checks import objective_for
-from fairneck.estimators.fitting import Fitter, Outcome
+from fairneck.estimators.fitting import Fitter, Outcome, certifying_rows
 from fairneck.estimators.loading import load
 from fairneck.evaluation.alternatives import alternatives as fit_alternatives
 from fairneck.evaluation.audit import Bench
@@ -29,7 +30,7 @@ from fairneck.networks import ranks
 from fairneck.objectives.budget import Budget
 from fairneck.objectives.settings import Method
 from fairneck.progress import counted
-from fairneck.report.result import Report, Verdict, provenance
+from fairneck.report.result import Report, provenance
 from fairneck.workflows.cluster import connected, n_workers, results
 
 # Members per stack. It is also the most work that an interruption can lose.
@@ -167,7 +168,9 @@ def sweep(
     done = {at for at, path in enumerate(paths) if path.exists()}
     for at in done:
         fitted = load(paths[at]).fitted_
-        members[at].fitted_ = replace(fitted, backbone=fitted.backbone or frozen)
+        members[at]._adopt(
+            Outcome(replace(fitted, backbone=fitted.backbone or frozen), certifying_rows(fitted, sample))
+        )
     waiting = [at for at in range(len(members)) if at not in done]
     # Any member with a certificate of its own may be the one that is picked, so they all share the error.
     n_certified = sum(bool(fitter.certify_fraction) or isinstance(each, Budget) for each in resolved)

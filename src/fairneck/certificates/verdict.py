@@ -1,0 +1,110 @@
+"""The one place that decides whether limits are met."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fairneck.maths.rates import Estimate
+
+MET = "met"
+FAILED = "failed"
+INCONCLUSIVE = "inconclusive"
+MEASURED = "measured"
+
+_OPENINGS = {MET: "Met", FAILED: "Failed", INCONCLUSIVE: "Inconclusive"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether some limits hold, in a word and in sentences.
+
+    Attributes
+    ----------
+    status : str
+        "met" if every limit was shown to hold, "failed" if the rows show that one does not, "inconclusive" if they
+        show neither, and "measured" if there was no limit.
+    headline : str
+        The limits, the groups and the figures behind the status.
+    sentences : list of str
+        What else was measured.
+    rows_needed : int or None
+        For an inconclusive verdict, about how many rows would settle it if the measured gaps stayed as they are.
+    """
+
+    status: str
+    headline: str
+    sentences: list[str] = field(default_factory=list)
+    rows_needed: int | None = None
+
+    @property
+    def passes(self) -> bool:
+        """Whether a pipeline may go on."""
+        return self.status in (MET, MEASURED)
+
+
+@dataclass(frozen=True)
+class Check:
+    """One limit, and what `n_rows` people show about it. `subject` names the figure and the groups.
+
+    A limit that `is_proven` has a certificate, which stands unless these rows refute it. One with an `objection`
+    fails whatever they show.
+    """
+
+    subject: str
+    limit: float
+    estimate: Estimate
+    n_rows: int
+    is_proven: bool = False
+    objection: str = ""
+
+    @property
+    def status(self) -> str:
+        if self.objection or self.estimate.low > self.limit:
+            return FAILED
+        if self.is_proven or (self.estimate.high <= self.limit and not self.estimate.undefined):
+            return MET
+        return INCONCLUSIVE
+
+    @property
+    def rows_needed(self) -> int | None:
+        """An interval narrows with the root of the number of rows."""
+        value = self.estimate.value
+        if self.status != INCONCLUSIVE or self.estimate.undefined or not value < self.limit:
+            return None
+        needed = self.n_rows * ((self.estimate.high - value) / (self.limit - value)) ** 2
+        step: int = 10 ** max(0, int(math.log10(needed)) - 1)
+        return math.ceil(needed / step) * step
+
+    def __str__(self) -> str:
+        measured = f"{self.estimate} on {self.n_rows:,} rows"
+        limit = f"the limit of {self.limit:g}"
+        if self.objection:
+            return f"{self.objection}; {self.subject} is {measured}, beside {limit}"
+        if self.status == FAILED:
+            refutes = ", so the certificate does not hold for these people" if self.is_proven else ""
+            return f"{self.subject} is {measured}, above {limit}{refutes}"
+        if self.is_proven:
+            claim = f"{self.subject} is certified to be at most {self.limit:g}"
+            if self.estimate.value > self.limit:
+                return f"{claim}; it measures {measured}, which is over that by no more than chance"
+            return claim
+        if self.status == MET:
+            return f"{self.subject} is {measured}, within {limit}"
+        if self.estimate.undefined:
+            return f"{self.subject} is not known, as {self.estimate.undefined}"
+        if self.rows_needed:
+            return f"{self.subject} is {measured}; showing {limit} needs about {self.rows_needed:,} rows like these"
+        return f"{self.subject} is {measured}, which is not under {limit}, but these rows are too few to show a breach"
+
+
+def decide(checks: Sequence[Check], sentences: Sequence[str] = (), collapsed: bool = False) -> Verdict:
+    """The worst of the checks decides. A model that has `collapsed` never passes."""
+    if collapsed:
+        headline = "Failed: the model has collapsed. It says nothing useful, and is fair only as noise is."
+        return Verdict(FAILED, headline, list(sentences))
+    for status in (FAILED, INCONCLUSIVE, MET):
+        if deciding := [check for check in checks if check.status == status]:
+            headline = f"{_OPENINGS[status]}: {'. Also, '.join(map(str, deciding))}."
+            needs = [check.rows_needed or 0 for check in deciding]
+            return Verdict(status, headline, list(sentences), max(needs) if all(needs) else None)
+    return Verdict(MEASURED, "No limit was set. This is what was measured.", list(sentences))

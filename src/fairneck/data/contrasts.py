@@ -1,0 +1,106 @@
+"""Groups of rows that are to be compared with each other."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fairneck.data.attributes import Attribute, Groups
+from fairneck.data.sample import Rows
+from fairneck.data.variables import UNKNOWN, Codes
+
+_MOST_CELLS_NAMED = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Contrast:
+    """The `groups` are compared within each of the `strata`, if there are any.
+
+    `marginals` are further groupings of the same rows, which a claim must cover too. `description` says in words who
+    is compared.
+    """
+
+    groups: Groups
+    strata: Groups | None = None
+    marginals: list[Groups] = field(default_factory=list)
+    description: str = ""
+
+    @classmethod
+    def of(cls, attribute: Attribute, frame: pd.DataFrame) -> "Contrast":
+        return cls(attribute.groups(frame), None, attribute.marginals(frame), attribute.description)
+
+    def within(self, target: Attribute, y: pd.DataFrame) -> "Contrast":
+        """The same groups, compared among people of one true class."""
+        variable = target.variables[0]
+        stratum = f"bin of {variable.description}" if variable.is_continuous else "true class"
+        return replace(self, strata=target.groups(y), description=f"{self.description} within each {stratum}")
+
+    def take(self, rows: NDArray[Any]) -> "Contrast":
+        return replace(
+            self,
+            groups=self.groups.take(rows),
+            strata=None if self.strata is None else self.strata.take(rows),
+            marginals=[each.take(rows) for each in self.marginals],
+        )
+
+    @cached_property
+    def views(self) -> list["Contrast"]:
+        """One contrast for each grouping. The largest gap in any of them is the gap of this one."""
+        return [self, *(Contrast(each, self.strata) for each in self.marginals)]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of strata and of groups."""
+        n_strata = 1 if self.strata is None else len(self.strata.names)
+        return n_strata, len(self.groups.names)
+
+    @cached_property
+    def cells(self) -> Groups:
+        """Each pair of stratum and group as a group of its own, stratum by stratum."""
+        if self.strata is None:
+            return self.groups
+        known = (self.groups.codes != UNKNOWN) & (self.strata.codes != UNKNOWN)
+        return Groups(
+            np.where(known, self.strata.codes * self.shape[1] + self.groups.codes, UNKNOWN),
+            [f"{group} with {stratum}" for stratum in self.strata.names for group in self.groups.names],
+        )
+
+    @cached_property
+    def sizes(self) -> Codes:
+        """(strata, groups)."""
+        return self.cells.sizes.reshape(self.shape)
+
+    @property
+    def n_left_out(self) -> int:
+        """The rows that no view compares."""
+        return int(np.all([view.cells.codes == UNKNOWN for view in self.views], axis=0).sum())
+
+    def members(self) -> list[list[Rows]]:
+        """The rows of each group in each stratum."""
+        cells = self.cells
+        rows = np.split(np.argsort(cells.codes, kind="stable")[cells.n_unknown :], cells.sizes.cumsum()[:-1])
+        return [rows[start : start + self.shape[1]] for start in range(0, len(rows), self.shape[1])]
+
+    def count(self, outcomes: NDArray[Any], n_outcomes: int, weights: NDArray[Any] | None = None) -> NDArray[Any]:
+        """How many rows have each outcome, as (strata, groups, outcomes)."""
+        places = (self.cells.codes - UNKNOWN) * n_outcomes + outcomes
+        counts = np.bincount(places, weights, minlength=(len(self.cells.names) + 1) * n_outcomes)
+        return counts[n_outcomes:].reshape(*self.shape, n_outcomes)
+
+    def why_undefined(self) -> str | None:
+        if self.shape[1] < 2:
+            return f"there is only one group ({self.groups.names[0]})"
+        empty = [view.cells.names[at] for view in self.views for at in np.flatnonzero(view.cells.sizes == 0)]
+        if not empty:
+            return None
+        more = f" and {len(empty) - _MOST_CELLS_NAMED} more" if len(empty) > _MOST_CELLS_NAMED else ""
+        return f"there are no rows for {'; '.join(empty[:_MOST_CELLS_NAMED])}{more}"
+
+
+def take_contrasts(contrasts: dict[str, Contrast], rows: Rows) -> dict[str, Contrast]:
+    """Limits that share one contrast still share it afterwards, so that it is measured once."""
+    taken = {contrast: contrast.take(rows) for contrast in set(contrasts.values())}
+    return {name: taken[contrast] for name, contrast in contrasts.items()}

@@ -1,0 +1,189 @@
+"""One column of the target or of an attribute: its labels, or its bins."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fairneck.data import cells
+from fairneck.data.cells import MISSING, holds_numbers, name_key, read_numbers
+from fairneck.errors import InputError
+
+# Up to this many distinct numbers are labels, as each can then be compared with the others.
+MAX_NUMERIC_LABELS = 20
+QUARTILES = (0.25, 0.5, 0.75)
+UNKNOWN = -1
+_UNSEEN = -2
+_MOST_LABELS_SHOWN = 8
+
+Codes = NDArray[np.int64]
+# "category", "number", or the points at which to cut a number.
+ColumnType = str | Sequence[float]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """Either a set of labels, or a number with bins. A bin holds the values up to and including its edge."""
+
+    name: str
+    keys: list[str]
+    labels: list[Any]
+    edges: list[float] | None = None
+    mean: float = 0.0
+    scale: float = 1.0
+
+    @classmethod
+    def fit(cls, column: pd.Series, kind: ColumnType, bin_rows: NDArray[Any] | None = None) -> Self:
+        """Labels come from all rows, so that no group is overlooked; bins come from `bin_rows` alone."""
+        if isinstance(kind, str) and kind == "category":
+            return cls.of_labels(column)
+        values = read_numbers(column if bin_rows is None else column.take(bin_rows))
+        values = values[~np.isnan(values)]
+        if len(values) == 0:
+            raise InputError(f"Column {column.name!r} has too few values to form bins. Give more rows.")
+        edges = _quartiles(values) if isinstance(kind, str) and kind == "number" else _cut_points(kind, column)
+        inner = [f"over {low:.10g} to {high:.10g}" for low, high in pairwise(edges)]
+        names = [f"up to {edges[0]:.10g}", *inner, f"over {edges[-1]:.10g}"]
+        return cls(name_of(column), names, names, edges, float(values.mean()), float(values.std() or 1))
+
+    @classmethod
+    def of_labels(cls, column: pd.Series) -> Self:
+        """Each label is the user's own value, as first written, and they are in the order of `np.unique`."""
+        _, keys, written = cells.distinct_labels(_without_numeric_gaps(column))
+        labels: dict[str, Any] = {}
+        for key, cell in zip(keys, written, strict=True):
+            if key != MISSING:
+                value = cell.item() if isinstance(cell, np.generic) else cell
+                labels.setdefault(key, value if isinstance(value, int | float) else str(value))
+        are_numbers = all(isinstance(label, int | float) for label in labels.values())
+        order = sorted(labels, key=lambda key: labels[key] if are_numbers else str(labels[key]))
+        return cls(name_of(column), order, [labels[key] for key in order])
+
+    @property
+    def is_continuous(self) -> bool:
+        return self.edges is not None
+
+    @property
+    def description(self) -> str:
+        """The name, with the groups or the bins. Bins are always shown, since a claim holds only between them."""
+        name = self.name or "the unnamed attribute"
+        shown = "; ".join(str(label).strip() for label in self.labels)
+        if self.is_continuous:
+            return f"{name} (bins: {shown})"
+        return f"{name} ({shown})" if len(self.keys) <= _MOST_LABELS_SHOWN else f"{name} ({len(self.keys)} groups)"
+
+    def group_name(self, code: int) -> str:
+        if code == UNKNOWN:
+            return f"{self.name} unknown".strip()
+        label = str(self.labels[code]).strip()
+        if not self.name:
+            return label
+        return f"{self.name} {label}" if self.is_continuous else f"{self.name} = {label}"
+
+    def example(self, code: int) -> Any:
+        """A value with this code."""
+        if code == UNKNOWN:
+            return None
+        if self.edges is None:
+            return self.labels[code]
+        return [*self.edges, self.edges[-1] + self.scale / 2][code]
+
+    def codes(self, column: pd.Series) -> Codes:
+        """Each row's label or bin, UNKNOWN where missing."""
+        if self.edges is not None:
+            values = read_numbers(column)
+            return np.where(np.isnan(values), UNKNOWN, np.searchsorted(self.edges, values))
+        codes = cells.label_codes(_without_numeric_gaps(column), self.keys, other=_UNSEEN, missing=UNKNOWN)
+        if (codes == _UNSEEN).any():
+            row = int((codes == _UNSEEN).argmax())
+            raise InputError(
+                f"Column {column.name!r}, row {column.index[row]}: {str(column.iloc[row])!r} was not seen in "
+                f"fit. Use one of {self.labels[:10]}, or leave the cell empty."
+            )
+        return codes
+
+    def features(self, column: pd.Series) -> NDArray[np.float32]:
+        """What a network is told of this variable: (rows, width), NaN where missing."""
+        if self.is_continuous:
+            return ((read_numbers(column) - self.mean) / self.scale).astype(np.float32)[:, None]
+        codes = self.codes(column)[:, None]
+        return np.where(codes == UNKNOWN, np.nan, codes == np.arange(len(self.keys))).astype(np.float32)
+
+    def recognised_in(self, column: pd.Series) -> "Variable | None":
+        """This variable with any new labels added, or None if the column holds another variable."""
+        are_named = bool(self.name and name_of(column))
+        if are_named and name_key(self.name) != name_key(column.name):
+            return None
+        if self.is_continuous:
+            return self if holds_numbers(column) and (are_named or has_many_numbers(column)) else None
+        found = Variable.of_labels(column)
+        codes = cells.label_codes(pd.Series(found.labels, dtype=object), self.keys, _UNSEEN, UNKNOWN)
+        new = np.flatnonzero(codes == _UNSEEN)
+        if len(new) == len(found.keys):
+            return None
+        keys = [found.keys[at] for at in new]
+        labels = [found.labels[at] for at in new]
+        return Variable(self.name, self.keys + keys, self.labels + labels)
+
+
+def name_of(column: pd.Series) -> str:
+    """Arrays number their columns, and a number is not a name."""
+    return column.name if isinstance(column.name, str) else ""
+
+
+def has_many_numbers(column: pd.Series) -> bool:
+    if pd.api.types.is_datetime64_any_dtype(column):
+        raise InputError(f"Column {column.name!r} holds dates. Give an age, a year or a label instead.")
+    return holds_numbers(column) and pd.Series(read_numbers(column)).nunique() > MAX_NUMERIC_LABELS
+
+
+def attribute_type(column: pd.Series, argument: str) -> str:
+    """Bins hide the gaps between codes, so whole numbers are never taken for a quantity unasked."""
+    if not has_many_numbers(column) or cells.is_written_as_codes(column):
+        return "category"
+    if cells.has_fractions(column) and not _has_dotted_codes(column):
+        return "number"
+    name = name_of(column) or argument
+    raise InputError(
+        f"The attribute {name!r} holds {column.nunique():,} different numbers, which may be codes of groups or a "
+        f"quantity. Say which: --type {name}=category for groups, {name}=number for quartiles, or cut points such as "
+        f"{name}=25,40,65. In Python, give the same in column_types={{{name!r}: ...}}, or pass the attribute as "
+        "pd.Categorical(values) or pd.cut(values, edges)."
+    )
+
+
+def _has_dotted_codes(column: pd.Series) -> bool:
+    """Few values that each recur, such as 1.1 to 9.3, are as likely to be codes as whole numbers are."""
+    return bool(column.nunique() <= min(200, len(column) / 20))
+
+
+def _quartiles(values: NDArray[np.float64]) -> list[float]:
+    cuts = np.unique(np.quantile(values, QUARTILES, method="lower"))
+    if cuts[-1] == values.max():
+        # The top bin would be empty, so the last cut moves down to the next value.
+        cuts = np.unique([*cuts[:-1], values[values < cuts[-1]].max(initial=values.min())])
+    return [float(cut) for cut in cuts]
+
+
+def _cut_points(kind: ColumnType, column: pd.Series) -> list[float]:
+    try:
+        points = [float(point) for point in (kind.split(",") if isinstance(kind, str) else kind)]
+    except (TypeError, ValueError):
+        points = []
+    if not points or not np.isfinite(points).all() or (np.diff(points) <= 0).any():
+        raise InputError(
+            f"Column {column.name!r}: {kind!r} is not a type for a target or an attribute. Use category, number, or "
+            "rising cut points such as 25,40,65."
+        )
+    return points
+
+
+def _without_numeric_gaps(column: pd.Series) -> pd.Series:
+    """Among numbers, "NA" and "-" are missing values, not labels."""
+    if pd.api.types.is_numeric_dtype(column) or not holds_numbers(column):
+        return column
+    return column.mask(np.isnan(read_numbers(column)))

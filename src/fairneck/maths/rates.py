@@ -1,0 +1,82 @@
+"""Measured rates and the gaps between them, with 95% intervals."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import betaincinv, ndtri
+
+Floats = NDArray[np.float64]
+
+CONFIDENCE = 0.95
+_TAIL = (1 - CONFIDENCE) / 2
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A measured value with its interval. If it is not known, or only in part, `undefined` says why."""
+
+    value: float
+    low: float = math.nan
+    high: float = math.nan
+    undefined: str = ""
+
+    def __str__(self) -> str:
+        return "undefined" if math.isnan(self.value) else f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})"
+
+
+def rate_intervals(hits: NDArray[Any], sizes: NDArray[Any]) -> tuple[Floats, Floats, Floats]:
+    """The rates, and the ends of their Jeffreys intervals. All are NaN where there are no rows."""
+    hits, sizes = np.broadcast_arrays(hits, sizes)
+    # A large table of counts holds few different ones, and each quantile is slow.
+    base = int(sizes.max(initial=0)) + 1
+    index, pairs = pd.factorize((hits * base + sizes).ravel())
+    own_hits, own_sizes = np.divmod(pairs, base)
+    rates = own_hits / np.where(own_sizes > 0, own_sizes, np.nan)
+    low = np.minimum(rates, betaincinv(own_hits + 0.5, own_sizes - own_hits + 0.5, _TAIL))
+    high = np.maximum(rates, betaincinv(own_hits + 0.5, own_sizes - own_hits + 0.5, 1 - _TAIL))
+    index = index.reshape(hits.shape)
+    return rates[index], low[index], high[index]
+
+
+def largest_gap(hits: NDArray[Any], sizes: NDArray[Any], n_comparisons: int | None = None) -> Estimate:
+    """The largest difference between two groups in any rate. `hits` is (groups, rates), and `sizes` broadcasts to it.
+
+    Each difference gets Newcombe's interval, from the two rates' own. The largest of many differences looks large by
+    chance, so the low end pays for their number, or for `n_comparisons`. Groups without rows are passed over.
+    """
+    rates, low, high = rate_intervals(hits, sizes)
+    compared = np.flatnonzero((~np.isnan(rates)).sum(axis=0) > 1)
+    if not len(compared):
+        return Estimate(math.nan, undefined="fewer than two groups have rows")
+    if len(compared) < rates.shape[1]:
+        rates, low, high = rates[:, compared], low[:, compared], high[:, compared]
+    n_comparisons = n_comparisons or rates.size * (len(rates) - 1)
+    stretch = ndtri((1 - CONFIDENCE) / max(2, n_comparisons)) / ndtri(_TAIL)
+    return Estimate(
+        float(_spread(rates, rates).max()),
+        _largest_end(rates, rates - low, high - rates, -stretch),
+        _largest_end(rates, high - rates, rates - low, 1),
+    )
+
+
+def _spread(first: Floats, second: Floats) -> Floats:
+    return np.asarray(np.nanmax(first, axis=0) - np.nanmin(second, axis=0))
+
+
+def _largest_end(rates: Floats, first_reach: Floats, second_reach: Floats, factor: float) -> float:
+    """The largest `rates[a] - rates[b] + factor * hypot(first_reach[a], second_reach[b])`, within 0 and 1."""
+    # A hypotenuse lies between the sum of its sides and that over √2, which rules out most columns unseen.
+    slope = factor if factor > 0 else factor / math.sqrt(2)
+    ceilings = _spread(rates + slope * first_reach, rates - slope * second_reach)
+    largest = 0.0
+    for at in np.argsort(-ceilings):
+        if min(1, ceilings[at]) <= largest:
+            break
+        ends = rates[:, at, None] - rates[:, at] + factor * np.hypot(first_reach[:, at, None], second_reach[:, at])
+        np.fill_diagonal(ends, 0)
+        largest = max(largest, float(np.nanmax(ends)))
+    return min(1.0, largest)
