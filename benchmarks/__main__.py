@@ -16,13 +16,23 @@ BENCHMARKS = {
     "subgroup": "a subgroup missing from training (needs --data)",
 }
 
-parser = argparse.ArgumentParser("python -m benchmarks", epilog="; ".join(f"{k}: {v}" for k, v in BENCHMARKS.items()))
+parser = argparse.ArgumentParser(
+    "python -m benchmarks", epilog="; ".join(f"{k}: {v}" for k, v in BENCHMARKS.items())
+)
 parser.add_argument("names", nargs="*", metavar="NAME", help="by default, all")
-parser.add_argument("--data", type=Path, help="a folder with tables/, utkface/ and celeba/; see docs/benchmarks.md")
-parser.add_argument("--only", default="", help="run only the parts whose name holds this text")
+parser.add_argument(
+    "--data",
+    type=Path,
+    help="a folder with tables/, utkface/ and celeba/; see docs/benchmarks.md",
+)
+parser.add_argument(
+    "--only", default="", help="run only the parts whose name holds this text"
+)
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(BENCHMARKS):
-    parser.error(f"there is no benchmark {unknown.pop()!r}; choose from {', '.join(BENCHMARKS)}")
+    parser.error(
+        f"there is no benchmark {unknown.pop()!r}; choose from {', '.join(BENCHMARKS)}"
+    )
 warnings.simplefilter("ignore")
 for name in arguments.names or BENCHMARKS:
     if arguments.data is None and "--data" in BENCHMARKS[name]:

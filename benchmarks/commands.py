@@ -27,25 +27,50 @@ def commands(_):
             save(folder, "train.csv", *train)
             save(folder, "new.csv", *test)
             for title, ours, theirs in (
-                ("fit --classifier", f"fit train.csv {ROLES} --max-dp 0.05 --classifier --out c", "fit train.csv"),
+                (
+                    "fit --classifier",
+                    f"fit train.csv {ROLES} --max-dp 0.05 --classifier --out c",
+                    "fit train.csv",
+                ),
                 ("fit --max-dp", f"fit train.csv {ROLES} --max-dp 0.1 --out b", None),
                 (
                     "sweep of 8",
                     f"sweep train.csv {ROLES} {method} --alpha {ALPHAS} --no-alternatives --choose 0 --out e",
                     "sweep train.csv 8 5",
                 ),
-                ("transform", "transform e/model.fairneck new.csv --out z.csv", "transform new.csv"),
-                ("predict", "predict c/model.fairneck new.csv --out decisions.csv", "predict new.csv"),
+                (
+                    "transform",
+                    "transform e/model.fairneck new.csv --out z.csv",
+                    "transform new.csv",
+                ),
+                (
+                    "predict",
+                    "predict c/model.fairneck new.csv --out decisions.csv",
+                    "predict new.csv",
+                ),
                 ("certify", "certify b/model.fairneck new.csv", None),
-                ("audit", "audit z.csv --labels groups.csv --sensitive s", "audit z.csv groups.csv"),
+                (
+                    "audit",
+                    "audit z.csv --labels groups.csv --sensitive s",
+                    "audit z.csv groups.csv",
+                ),
                 ("export", "export b/model.fairneck --out model.onnx", None),
             ):
                 if title == "audit":
-                    pd.DataFrame({"s": test[2]}).to_csv(Path(folder, "groups.csv"), index=False)
+                    pd.DataFrame({"s": test[2]}).to_csv(
+                        Path(folder, "groups.csv"), index=False
+                    )
                 seconds, megabytes, _ = command(f"fairneck {ours}", folder)
-                row = {"table": name, "command": title, "seconds": seconds, "MB": megabytes}
+                row = {
+                    "table": name,
+                    "command": title,
+                    "seconds": seconds,
+                    "MB": megabytes,
+                }
                 if theirs:
-                    their_seconds, their_megabytes, _ = command(f"benchmarks.peer_scripts {theirs}", folder)
+                    their_seconds, their_megabytes, _ = command(
+                        f"benchmarks.peer_scripts {theirs}", folder
+                    )
                     row |= {
                         "their seconds": their_seconds,
                         "their MB": their_megabytes,
@@ -57,7 +82,13 @@ def commands(_):
 def start(_):
     with tempfile.TemporaryDirectory() as folder:
         for words in ("--help", "demo"):
-            yield dict(zip(("command", "seconds", "MB"), (words, *command(f"fairneck {words}", folder)), strict=False))
+            yield dict(
+                zip(
+                    ("command", "seconds", "MB"),
+                    (words, *command(f"fairneck {words}", folder)),
+                    strict=False,
+                )
+            )
 
 
 PARTS = [commands, start]

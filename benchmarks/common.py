@@ -19,7 +19,14 @@ def timed(function, *arguments, **named):
 
 def peak_mb(status=None):
     """Linux's mark of the most memory that a process has held."""
-    return int(re.search(r"VmHWM:\s+(\d+)", status or Path("/proc/self/status").read_text())[1]) / 1024
+    return (
+        int(
+            re.search(
+                r"VmHWM:\s+(\d+)", status or Path("/proc/self/status").read_text()
+            )[1]
+        )
+        / 1024
+    )
 
 
 def measured(function, *arguments, **named):
@@ -34,8 +41,14 @@ def measured(function, *arguments, **named):
 
 def command(words, folder):
     """Seconds, peak MB and the output of `python -m words`, start-up included."""
-    launch = [sys.executable, str(Path(__file__).with_name("launch.py")), *words.split()]
-    seconds, ran = timed(subprocess.run, launch, cwd=folder, capture_output=True, text=True)
+    launch = [
+        sys.executable,
+        str(Path(__file__).with_name("launch.py")),
+        *words.split(),
+    ]
+    seconds, ran = timed(
+        subprocess.run, launch, cwd=folder, capture_output=True, text=True
+    )
     if ran.returncode:
         raise RuntimeError(ran.stderr)
     return seconds, peak_mb(ran.stderr), ran.stdout
@@ -44,13 +57,26 @@ def command(words, folder):
 def simulated(n_rows, seed=0, n_numbers=12, n_categories=20):
     """(X, y, s), with four columns of words. No default was tuned on it."""
     rng = np.random.default_rng(seed)
-    s, numbers = rng.random(n_rows) < 0.4, rng.standard_normal((n_rows, n_numbers), dtype=np.float32)
+    s, numbers = (
+        rng.random(n_rows) < 0.4,
+        rng.standard_normal((n_rows, n_numbers), dtype=np.float32),
+    )
     numbers[:, :4] += s[:, None]
     X = pd.DataFrame(numbers).add_prefix("number")
     for at, count in enumerate((3, 8, 20, n_categories)):
-        codes = rng.permutation(n_rows) % count if count > 1000 else rng.zipf(1.2, n_rows) % count
-        X[f"word{at}"] = pd.Series([f"kind {code}" for code in range(count)]).take(codes).array
-    score = numbers[:, 2:6].sum(axis=1) + numbers[:, 6] * numbers[:, 7] + (X.word1 == "kind 1")
+        codes = (
+            rng.permutation(n_rows) % count
+            if count > 1000
+            else rng.zipf(1.2, n_rows) % count
+        )
+        X[f"word{at}"] = (
+            pd.Series([f"kind {code}" for code in range(count)]).take(codes).array
+        )
+    score = (
+        numbers[:, 2:6].sum(axis=1)
+        + numbers[:, 6] * numbers[:, 7]
+        + (X.word1 == "kind 1")
+    )
     return (
         X,
         pd.Series(score + rng.logistic(size=n_rows) > 1, name="y").astype(int),
@@ -68,7 +94,11 @@ def spread(values):
 
 def adult(split):
     table = fn.load_adult(split)
-    return table.drop(columns=["income", "sex"]), (table.income == ">50K").astype(int), table.sex
+    return (
+        table.drop(columns=["income", "sex"]),
+        (table.income == ">50K").astype(int),
+        table.sex,
+    )
 
 
 def table_splits(name, data, seed):
@@ -81,14 +111,32 @@ def table_splits(name, data, seed):
     elif name == "compas":
         X = pd.read_csv(data / "tables/compas.csv")
         y, s = X["two_year_recid"], X["race"] == "African-American"
-        X = X[["sex", "age", "juv_fel_count", "juv_misd_count", "juv_other_count", "priors_count", "c_charge_degree"]]
+        X = X[
+            [
+                "sex",
+                "age",
+                "juv_fel_count",
+                "juv_misd_count",
+                "juv_other_count",
+                "priors_count",
+                "c_charge_degree",
+            ]
+        ]
     elif name == "law school":
         X = pd.read_csv(data / "tables/law_school.csv")
         y, s = X.pop("pass_bar"), X.pop("racetxt")
     else:
-        X = pd.read_csv(data / "tables/diabetic_data.csv.gz", keep_default_na=False, low_memory=False)
+        X = pd.read_csv(
+            data / "tables/diabetic_data.csv.gz",
+            keep_default_na=False,
+            low_memory=False,
+        )
         # fairlearn knows nothing of ids, so each patient keeps one visit.
-        X = X[X.race != "?"].drop_duplicates("patient_nbr").drop(columns=["encounter_id", "patient_nbr"])
+        X = (
+            X[X.race != "?"]
+            .drop_duplicates("patient_nbr")
+            .drop(columns=["encounter_id", "patient_nbr"])
+        )
         y, s = X.pop("readmitted") != "NO", X.pop("race") == "Caucasian"
     trains = np.random.default_rng(seed).random(len(X)) < 0.7
     return [(X[rows], y[rows].astype(int), s[rows]) for rows in (trains, ~trains)]

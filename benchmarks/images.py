@@ -11,8 +11,7 @@ from torchvision import transforms
 import fairneck as fn
 from benchmarks.common import measured, timed
 from benchmarks.peers import PlainRFIB, Rows, train_plainly
-from fairneck.networks import backbone
-from fairneck.training import published
+from fairneck.neural import backbone, published
 
 
 def fine_tuning(data, n_images=384, epochs=2):
@@ -25,8 +24,15 @@ def fine_tuning(data, n_images=384, epochs=2):
         transforms.ToTensor(),
         transforms.Normalize(0.45, 0.225),
     ]
-    rows = Rows(paths, table.old.to_numpy(), table.dark_skin.to_numpy(), transforms.Compose(steps))
-    peer = PlainRFIB(timm.create_model(name, pretrained=True, num_classes=0), 2048, 32, alpha=0.3)
+    rows = Rows(
+        paths,
+        table.old.to_numpy(),
+        table.dark_skin.to_numpy(),
+        transforms.Compose(steps),
+    )
+    peer = PlainRFIB(
+        timm.create_model(name, pretrained=True, num_classes=0), 2048, 32, alpha=0.3
+    )
     theirs, their_megabytes, _ = measured(train_plainly, peer, rows, 64, epochs, 1e-3)
     encoder = fn.FairEncoder(
         fn.RFIB(),
@@ -44,12 +50,17 @@ def fine_tuning(data, n_images=384, epochs=2):
         loops.append(timed(train, *arguments, **named))
         return loops[-1][1]
 
-    for precision, gains in {"as detected": backbone._gains_from_bfloat16, "float32": lambda _: False}.items():
+    for precision, gains in {
+        "as detected": backbone._gains_from_bfloat16,
+        "float32": lambda _: False,
+    }.items():
         with (
             mock.patch.object(backbone, "_gains_from_bfloat16", gains),
             mock.patch.object(published, "train", timed_train),
         ):
-            whole, megabytes, _ = measured(encoder.fit, paths, table.old, sensitive_features=table.dark_skin)
+            whole, megabytes, _ = measured(
+                encoder.fit, paths, table.old, sensitive_features=table.dark_skin
+            )
         yield {
             "precision": precision,
             "their images/s": n_images * epochs / theirs,
@@ -62,18 +73,39 @@ def fine_tuning(data, n_images=384, epochs=2):
 
 def alpha_sweep(data):
     """Figure 6.2's hundred models on cached ResNet-18 features, with its settings. Quality is at alpha 0.5."""
-    train, test = (pd.read_csv(data / f"celeba/{split}.csv") for split in ("train", "test"))
+    train, test = (
+        pd.read_csv(data / f"celeba/{split}.csv") for split in ("train", "test")
+    )
     X, X_test = (
-        fn.embed([data / "celeba" / file for file in each.file], "resnet18.a1_in1k", 128, progress=False)
+        fn.embed(
+            [data / "celeba" / file for file in each.file],
+            "resnet18.a1_in1k",
+            128,
+            progress=False,
+        )
         for each in (train, test)
     )
     template = fn.FairEncoder(
-        latent_dim=64, batch_size=64, learning_rate=1e-3, max_epochs=20, patience=5, random_state=0, progress=False
+        latent_dim=64,
+        batch_size=64,
+        learning_rate=1e-3,
+        max_epochs=20,
+        patience=5,
+        random_state=0,
+        progress=False,
     )
-    objectives = fn.grid(fn.RFPIB, alpha=np.linspace(0, 1, 100), beta2=[0], beta3=[0.96])
-    seconds, megabytes, frontier = measured(fn.sweep, template, objectives, X, private_features=train.dark_skin)
+    objectives = fn.grid(
+        fn.RFPIB, alpha=np.linspace(0, 1, 100), beta2=[0], beta3=[0.96]
+    )
+    seconds, megabytes, frontier = measured(
+        fn.sweep, template, objectives, X, private_features=train.dark_skin
+    )
     middle = frontier.encoders[50]
-    accuracy = LogisticRegression().fit(middle.transform(X), train.old).score(middle.transform(X_test), test.old)
+    accuracy = (
+        LogisticRegression()
+        .fit(middle.transform(X), train.old)
+        .score(middle.transform(X_test), test.old)
+    )
     yield {"seconds": seconds, "MB": megabytes, "accuracy": accuracy}
 
 
@@ -82,10 +114,14 @@ def backbones(data):
     for name in (backbone.DEFAULT_BACKBONE, "resnet50.a1_in1k", "resnet18.a1_in1k"):
         row = {"backbone": name}
         for folder, target in (("utkface", "gender"), ("celeba", "old")):
-            table = pd.read_csv(data / folder / "train.csv").sample(2000, random_state=0)
+            table = pd.read_csv(data / folder / "train.csv").sample(
+                2000, random_state=0
+            )
             paths = [data / folder / file for file in table.file]
             seconds, model = timed(
-                fn.FairClassifier(backbone=name, random_state=0, progress=False).fit, paths[400:], table[target][400:]
+                fn.FairClassifier(backbone=name, random_state=0, progress=False).fit,
+                paths[400:],
+                table[target][400:],
             )
             row |= {
                 f"{folder} {target}": model.score(paths[:400], table[target][:400]),

@@ -12,7 +12,9 @@ from sklearn.preprocessing import StandardScaler
 
 
 def strongest_auc(Z, groups):
-    train, test, known, unknown = train_test_split(Z, pd.factorize(groups)[0], test_size=0.4, random_state=0)
+    train, test, known, unknown = train_test_split(
+        Z, pd.factorize(groups)[0], test_size=0.4, random_state=0
+    )
     attackers = (
         LogisticRegression(),
         HistGradientBoostingClassifier(),
@@ -20,6 +22,11 @@ def strongest_auc(Z, groups):
         MLPClassifier(early_stopping=True),
     )
     return max(
-        roc_auc_score(unknown, make_pipeline(StandardScaler(), each).fit(train, known).predict_proba(test)[:, 1])
+        roc_auc_score(
+            unknown,
+            make_pipeline(StandardScaler(), each)
+            .fit(train, known)
+            .predict_proba(test)[:, 1],
+        )
         for each in attackers
     )

@@ -15,9 +15,17 @@ TREES = {
 
 
 def as_categories(table):
-    return table.apply(lambda column: column if column.dtype.kind in "if" else column.astype("category"))
+    return table.apply(
+        lambda column: (
+            column if column.dtype.kind in "if" else column.astype("category")
+        )
+    )
 
 
 def reduction(field="demographic_parity", seed=0):
-    moment = (DemographicParity if field == "demographic_parity" else EqualizedOdds)(difference_bound=0.01)
-    return ExponentiatedGradient(LGBMClassifier(**TREES, random_state=seed, verbosity=-1), moment)
+    moment = (DemographicParity if field == "demographic_parity" else EqualizedOdds)(
+        difference_bound=0.01
+    )
+    return ExponentiatedGradient(
+        LGBMClassifier(**TREES, random_state=seed, verbosity=-1), moment
+    )

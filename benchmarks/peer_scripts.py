@@ -17,7 +17,9 @@ def fit(name):
     from benchmarks.peer_reduction import as_categories, reduction
 
     X, y, s = read(name)
-    Path("peer-classifier").write_bytes(pickle.dumps(reduction().fit(as_categories(X), y, sensitive_features=s)))
+    Path("peer-classifier").write_bytes(
+        pickle.dumps(reduction().fit(as_categories(X), y, sensitive_features=s))
+    )
 
 
 def sweep(name, n_models, epochs):
@@ -27,9 +29,13 @@ def sweep(name, n_models, epochs):
 
     X, y, s = read(name)
     columns = one_hot(X)
-    rows = Rows(torch.from_numpy(columns.transform(X)).float(), y.to_numpy(), pd.factorize(s)[0])
+    rows = Rows(
+        torch.from_numpy(columns.transform(X)).float(), y.to_numpy(), pd.factorize(s)[0]
+    )
     for alpha in np.linspace(0.3, 0.9, int(n_models)):
-        network = train_plainly(plain_network(rows.x.shape[1], alpha), rows, 128, int(epochs), 2e-3)
+        network = train_plainly(
+            plain_network(rows.x.shape[1], alpha), rows, 128, int(epochs), 2e-3
+        )
     Path("peer-encoder").write_bytes(pickle.dumps((network, columns)))
 
 
@@ -37,13 +43,18 @@ def transform(name):
     from benchmarks.peers import plain_z
 
     network, columns = pickle.loads(Path("peer-encoder").read_bytes())
-    pd.DataFrame(plain_z(network, columns, read(name)[0])).to_csv("peer-z.csv", index=False)
+    pd.DataFrame(plain_z(network, columns, read(name)[0])).to_csv(
+        "peer-z.csv", index=False
+    )
 
 
 def predict(name):
     from benchmarks.peer_reduction import as_categories
 
-    peer, X = pickle.loads(Path("peer-classifier").read_bytes()), as_categories(read(name)[0])
+    peer, X = (
+        pickle.loads(Path("peer-classifier").read_bytes()),
+        as_categories(read(name)[0]),
+    )
     pd.Series(peer.predict(X)).to_csv("peer-decisions.csv", index=False)
 
 

@@ -21,12 +21,18 @@ class PlainRFIB(nn.Module):
 
     def sample(self, x):
         mean, log_variance = self.out(self.trunk(x)).chunk(2, dim=1)
-        return mean + (log_variance / 2).exp() * torch.randn_like(mean), mean, log_variance
+        return (
+            mean + (log_variance / 2).exp() * torch.randn_like(mean),
+            mean,
+            log_variance,
+        )
 
     def forward(self, x, y, s):
         z, mean, log_variance = self.sample(x)
         blend = self.alpha + (1 - self.alpha) * log_variance.exp()
-        divergence = self.alpha * mean**2 / blend + blend.log() / (1 - self.alpha) - log_variance
+        divergence = (
+            self.alpha * mean**2 / blend + blend.log() / (1 - self.alpha) - log_variance
+        )
         fair = cross_entropy(self.fair_head(torch.cat([z, s], dim=1)), y)
         return divergence.sum(1).mean() / 2 + cross_entropy(self.head(z), y) + 30 * fair
 
@@ -37,9 +43,9 @@ def plain_network(width, alpha=0.3):
 
 def one_hot(X):
     encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
-    return make_column_transformer((encoder, list(X.select_dtypes(exclude="number"))), remainder=StandardScaler()).fit(
-        X
-    )
+    return make_column_transformer(
+        (encoder, list(X.select_dtypes(exclude="number"))), remainder=StandardScaler()
+    ).fit(X)
 
 
 @torch.no_grad()
@@ -60,7 +66,11 @@ class Rows(Dataset):
         return len(self.y)
 
     def __getitem__(self, row):
-        x = self.x[row] if self.transform is None else self.transform(Image.open(self.x[row]).convert("RGB"))
+        x = (
+            self.x[row]
+            if self.transform is None
+            else self.transform(Image.open(self.x[row]).convert("RGB"))
+        )
         return x, self.y[row], self.s[row]
 
 

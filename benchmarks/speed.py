@@ -21,12 +21,17 @@ from benchmarks.peer_reduction import as_categories, reduction
 from benchmarks.peers import Rows, one_hot, plain_network, plain_z, train_plainly
 
 EPOCHS = 10
-TABLES = {"Adult": (adult("train"), adult("test")), "simulated": (simulated(100_000), simulated(20_000, seed=1))}
+TABLES = {
+    "Adult": (adult("train"), adult("test")),
+    "simulated": (simulated(100_000), simulated(20_000, seed=1)),
+}
 (X, y, s), (X_test, y_test, s_test) = TABLES["Adult"]
 
 
 def quick_encoder(X, y, s):
-    return fn.FairEncoder(fn.RFIB(), max_epochs=2, random_state=0).fit(X, y, sensitive_features=s)
+    return fn.FairEncoder(fn.RFIB(), max_epochs=2, random_state=0).fit(
+        X, y, sensitive_features=s
+    )
 
 
 def our_features(X, y, s, X_test):
@@ -37,14 +42,34 @@ def our_features(X, y, s, X_test):
 def race(features, given, y, s, y_test, batch_size, n_models, device="cpu"):
     """Both train the same network on the same rows. The peer is handed its `features` ready made."""
     train, test = map(torch.from_numpy, features)
-    rows, epochs = Rows(train, y.to_numpy(), pd.factorize(s)[0]), EPOCHS if len(y) < 50_000 else 3
-    train_plainly(plain_network(train.shape[1]), torch.utils.data.Subset(rows, range(512)), 128, 1, 1e-3, device)
-    template = fn.FairEncoder(batch_size=batch_size, max_epochs=epochs, patience=None, learning_rate=2e-3)
+    rows, epochs = (
+        Rows(train, y.to_numpy(), pd.factorize(s)[0]),
+        EPOCHS if len(y) < 50_000 else 3,
+    )
+    train_plainly(
+        plain_network(train.shape[1]),
+        torch.utils.data.Subset(rows, range(512)),
+        128,
+        1,
+        1e-3,
+        device,
+    )
+    template = fn.FairEncoder(
+        batch_size=batch_size, max_epochs=epochs, patience=None, learning_rate=2e-3
+    )
     template.set_params(device=device, progress=False, random_state=0)
     objectives = fn.grid(fn.RFIB, alpha=np.linspace(0.3, 1, n_models))
     turns = [
         (
-            measured(train_plainly, plain_network(train.shape[1]), rows, batch_size, epochs, 2e-3, device),
+            measured(
+                train_plainly,
+                plain_network(train.shape[1]),
+                rows,
+                batch_size,
+                epochs,
+                2e-3,
+                device,
+            ),
             measured(fn.sweep, template, objectives, given[0], y, sensitive_features=s),
         )
         for _ in range(3)
@@ -64,7 +89,9 @@ def race(features, given, y, s, y_test, batch_size, n_models, device="cpu"):
         "range": f"{min(ratios):.2f}-{max(ratios):.2f}",
         "their MB": their_megabytes,
         "our MB": megabytes,
-        "their accuracy": accuracy(*(peer.sample(each)[0].detach() for each in (train, test))),
+        "their accuracy": accuracy(
+            *(peer.sample(each)[0].detach() for each in (train, test))
+        ),
         "our accuracy": accuracy(*map(frontier.encoders[0].transform, given)),
     }
 
@@ -72,10 +99,21 @@ def race(features, given, y, s, y_test, batch_size, n_models, device="cpu"):
 def training(_):
     columns = one_hot(X)
     scaler = StandardScaler().fit(columns.transform(X))
-    narrow = [scaler.transform(columns.transform(each)).clip(-5, 5).astype(np.float32) for each in (X, X_test)]
+    narrow = [
+        scaler.transform(columns.transform(each)).clip(-5, 5).astype(np.float32)
+        for each in (X, X_test)
+    ]
     cases = [("Adult, one-hot", narrow, narrow, y, s, y_test)]
     for name, (train, test) in TABLES.items():
-        cases.append((name, our_features(*train, test[0]), (train[0], test[0]), *train[1:], test[1]))
+        cases.append(
+            (
+                name,
+                our_features(*train, test[0]),
+                (train[0], test[0]),
+                *train[1:],
+                test[1],
+            )
+        )
     for name, *case in cases:
         for batch_size, n_models in ((128, 1), (1024, 1), (128, 32)):
             yield {"table": name, **race(*case, batch_size, n_models)}
@@ -85,18 +123,24 @@ def budgets(_):
     for name, ((X, y, s), (X_test, y_test, s_test)) in TABLES.items():
         both, peer = as_categories(pd.concat([X, X_test])), reduction()
         classifier, encoder = (
-            kind(fn.Budget(0.05), random_state=0, progress=False) for kind in (fn.FairClassifier, fn.FairEncoder)
+            kind(fn.Budget(0.05), random_state=0, progress=False)
+            for kind in (fn.FairClassifier, fn.FairEncoder)
         )
         theirs = measured(peer.fit, both[: len(X)], y, sensitive_features=s)
         runs = {"fairlearn": theirs} | {
-            type(each).__name__: measured(each.fit, X, y, sensitive_features=s) for each in (classifier, encoder)
+            type(each).__name__: measured(each.fit, X, y, sensitive_features=s)
+            for each in (classifier, encoder)
         }
         decisions = (
             peer.predict(both[len(X) :], random_state=0),
             classifier.predict(X_test),
-            LogisticRegression().fit(encoder.transform(X), y).predict(encoder.transform(X_test)),
+            LogisticRegression()
+            .fit(encoder.transform(X), y)
+            .predict(encoder.transform(X_test)),
         )
-        for (model, (seconds, megabytes, _)), decided in zip(runs.items(), decisions, strict=True):
+        for (model, (seconds, megabytes, _)), decided in zip(
+            runs.items(), decisions, strict=True
+        ):
             yield {
                 "table": name,
                 "model": model,
@@ -104,7 +148,9 @@ def budgets(_):
                 "speed-up": theirs[0] / seconds,
                 "MB": megabytes,
                 "accuracy": fn.metrics.accuracy(y_test, decided),
-                "parity gap": fn.metrics.demographic_parity_gap(y_test, decided, sensitive_features=s_test),
+                "parity gap": fn.metrics.demographic_parity_gap(
+                    y_test, decided, sensitive_features=s_test
+                ),
             }
 
 
@@ -114,13 +160,21 @@ def transform(_):
         encoder, columns = quick_encoder(*train), one_hot(train[0])
         peer = plain_network(len(columns.get_feature_names_out()))
         for n_rows in (1, 1000, 500_000):
-            rows = test[0].sample(n_rows, replace=True, random_state=0).reset_index(drop=True)
+            rows = (
+                test[0]
+                .sample(n_rows, replace=True, random_state=0)
+                .reset_index(drop=True)
+            )
             calls = (
                 partial(plain_z, peer, columns, rows),
                 partial(encoder.transform, rows),
-                partial(encoder.transform, rows, ids=np.arange(n_rows), key=os.urandom(32)),
+                partial(
+                    encoder.transform, rows, ids=np.arange(n_rows), key=os.urandom(32)
+                ),
             )
-            theirs, fresh, keyed = (best_of(3 if n_rows > 1000 else 50, each) for each in calls)
+            theirs, fresh, keyed = (
+                best_of(3 if n_rows > 1000 else 50, each) for each in calls
+            )
             yield {
                 "table": name,
                 "rows": n_rows,
@@ -133,14 +187,24 @@ def transform(_):
 
 
 def exported_row(_):
-    budget = fn.FairEncoder(fn.Budget(0.1), random_state=0).fit(X, y, sensitive_features=s)
+    budget = fn.FairEncoder(fn.Budget(0.1), random_state=0).fit(
+        X, y, sensitive_features=s
+    )
     for name, model in {"RFIB": quick_encoder(X, y, s), "budget": budget}.items():
         with tempfile.TemporaryDirectory() as folder:
             model.export(Path(folder, "model.onnx"))
             session = onnxruntime.InferenceSession(Path(folder, "model.onnx"))
-        row = {column: cells.to_numpy(float if cells.dtype.kind == "i" else object) for column, cells in X[:1].items()}
-        row["entropy"] = np.frombuffer(os.urandom(8 * len(model.get_feature_names_out())), np.uint32)[None]
-        yield {"model": name, "ms a row": 1000 * best_of(200, partial(session.run, None, row))}
+        row = {
+            column: cells.to_numpy(float if cells.dtype.kind == "i" else object)
+            for column, cells in X[:1].items()
+        }
+        row["entropy"] = np.frombuffer(
+            os.urandom(8 * len(model.get_feature_names_out())), np.uint32
+        )[None]
+        yield {
+            "model": name,
+            "ms a row": 1000 * best_of(200, partial(session.run, None, row)),
+        }
 
 
 def audit(_):
@@ -162,19 +226,41 @@ def audit(_):
 
 
 def metrics(_):
-    wanted = {"accuracy": accuracy_score, "selection": selection_rate, "recall": true_positive_rate}
+    wanted = {
+        "accuracy": accuracy_score,
+        "selection": selection_rate,
+        "recall": true_positive_rate,
+    }
     for n_rows in (500, 5000):
         true = y_test[:n_rows]
-        decisions = np.where(np.random.default_rng(0).random(n_rows) < 0.85, true, 1 - true)
-        arguments = {"y_true": true, "y_pred": decisions, "sensitive_features": s_test[:n_rows]}
-        theirs, frame = timed(MetricFrame, metrics=wanted, **arguments, n_boot=1000, ci_quantiles=[0.025, 0.975])
+        decisions = np.where(
+            np.random.default_rng(0).random(n_rows) < 0.85, true, 1 - true
+        )
+        arguments = {
+            "y_true": true,
+            "y_pred": decisions,
+            "sensitive_features": s_test[:n_rows],
+        }
+        theirs, frame = timed(
+            MetricFrame,
+            metrics=wanted,
+            **arguments,
+            n_boot=1000,
+            ci_quantiles=[0.025, 0.975],
+        )
         ours = partial(fn.metrics.summary, **arguments)
         yield {
             "rows": n_rows,
             "their seconds": theirs,
             "speed-up": theirs / best_of(3, ours),
-            "their accuracy interval": [round(each["accuracy"], 3) for each in frame.overall_ci],
-            "ours": ours().loc["accuracy", ["low", "high"]].astype(float).round(3).tolist(),
+            "their accuracy interval": [
+                round(each["accuracy"], 3) for each in frame.overall_ci
+            ],
+            "ours": ours()
+            .loc["accuracy", ["low", "high"]]
+            .astype(float)
+            .round(3)
+            .tolist(),
         }
 
 

@@ -23,15 +23,26 @@ def make_people(n, seed=0):
             "skill": skill.round(3),
             "proxy": (2 * is_male + rng.normal(size=n)).round(3),
             "hours": rng.integers(10, 60, n),
-            "job": np.where(rng.random(n) < 0.3 + 0.4 * is_male, "trade", rng.choice(["office", "care"], n)),
+            "job": np.where(
+                rng.random(n) < 0.3 + 0.4 * is_male,
+                "trade",
+                rng.choice(["office", "care"], n),
+            ),
         }
     )
-    y = pd.Series((2 * skill + 1.5 * is_male - 1 + rng.logistic(size=n) / 2 > 0).astype(int), name="hired")
+    y = pd.Series(
+        (2 * skill + 1.5 * is_male - 1 + rng.logistic(size=n) / 2 > 0).astype(int),
+        name="hired",
+    )
     return X, y, pd.Series(np.where(is_male, "m", "f"), name="sex")
 
 
 def quick(objective=None, kind=fn.FairEncoder, **settings):
-    return kind(objective, **{"max_epochs": 3, "batch_size": 256, "learning_rate": 0.01, "random_state": 0} | settings)
+    return kind(
+        objective,
+        **{"max_epochs": 3, "batch_size": 256, "learning_rate": 0.01, "random_state": 0}
+        | settings,
+    )
 
 
 def channel_of(encoder, X):
@@ -59,13 +70,17 @@ def encoder(people):
 @pytest.fixture(scope="session")
 def budgeted():
     X, y, s = make_people(8000)
-    return fn.FairEncoder(fn.Budget(demographic_parity=0.1), random_state=0).fit(X, y, sensitive_features=s)
+    return fn.FairEncoder(fn.Budget(demographic_parity=0.1), random_state=0).fit(
+        X, y, sensitive_features=s
+    )
 
 
 @pytest.fixture(scope="session")
 def classifier():
     X, y, s = make_people(8000)
-    return fn.FairClassifier(fn.Budget(demographic_parity=0.08), random_state=0).fit(X, y, sensitive_features=s)
+    return fn.FairClassifier(fn.Budget(demographic_parity=0.08), random_state=0).fit(
+        X, y, sensitive_features=s
+    )
 
 
 @pytest.fixture
@@ -93,9 +108,15 @@ def make_pictures(n, seed=0):
     is_up, is_dark = rng.random((2, n)) < 0.5
     halves = 70 * (is_up[:, None] == (np.arange(16) < 8))
     values = (
-        halves[:, :, None, None] + np.where(is_dark, 30, 130)[:, None, None, None] + rng.normal(0, 12, (n, 16, 16, 3))
+        halves[:, :, None, None]
+        + np.where(is_dark, 30, 130)[:, None, None, None]
+        + rng.normal(0, 12, (n, 16, 16, 3))
     )
-    return values.clip(0, 255).astype(np.uint8), is_up, np.where(is_dark, "dark", "light")
+    return (
+        values.clip(0, 255).astype(np.uint8),
+        is_up,
+        np.where(is_dark, "dark", "light"),
+    )
 
 
 @pytest.fixture(scope="session")
@@ -104,7 +125,9 @@ def backbone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("backbone")
     torch.manual_seed(0)
     network = timm.create_model("test_resnet", output_stride=8)
-    timm.models.save_for_hf(network, folder, model_args={"output_stride": 8}, safe_serialization=True)
+    timm.models.save_for_hf(
+        network, folder, model_args={"output_stride": 8}, safe_serialization=True
+    )
     return folder
 
 
@@ -112,4 +135,7 @@ def backbone(tmp_path_factory):
 def repeatable_release_noise(request, monkeypatch):
     """Accuracy on a draw of Z must not fail by chance. The tests of the noise itself keep the real source."""
     if request.path.stem != "test_safe_defaults":
-        monkeypatch.setattr("fairneck.estimators.noise.os", SimpleNamespace(urandom=np.random.default_rng(0).bytes))
+        monkeypatch.setattr(
+            "fairneck.models.noise.os",
+            SimpleNamespace(urandom=np.random.default_rng(0).bytes),
+        )

@@ -9,16 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from fairneck.atomic import new_folder, replace_together, replacing
 from fairneck.errors import InputError
+from fairneck.io.atomic import new_folder, replace_together, replacing
 
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals, modes or links")
+posix_only = pytest.mark.skipif(
+    sys.platform == "win32", reason="needs POSIX signals, modes or links"
+)
 OLD = {"model": b"old", "report": b"old", "stale": b"old", "notes": b"mine"}
 NEW = {"model": b"new", "report": b"new", "summary": b"new", "stale": None}
 WRITER = """
 import sys
 from pathlib import Path
-from fairneck.atomic import replacing
+from fairneck.io.atomic import replacing
 with replacing(Path(sys.argv[1])) as draft:
     draft.write_text("theirs")
     print("writing", flush=True)
@@ -35,7 +37,11 @@ def mode_of(path):
 
 
 def start_writing(path):
-    process = subprocess.Popen([sys.executable, "-c", WRITER, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    process = subprocess.Popen(
+        [sys.executable, "-c", WRITER, path],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    )
     process.stdout.readline()
     return process
 
@@ -60,11 +66,18 @@ def test_files_change_together_or_not_at_all(failing_step, tmp_path, monkeypatch
         assert visible(tmp_path) == OLD
     else:
         replace_together(contents)
-        assert visible(tmp_path) == {"model": b"new", "report": b"new", "summary": b"new", "notes": b"mine"}
+        assert visible(tmp_path) == {
+            "model": b"new",
+            "report": b"new",
+            "summary": b"new",
+            "notes": b"mine",
+        }
     assert not list(tmp_path.glob(".*"))
     # A kill would leave one of these states.
     for state in states:
-        assert {content for name, content in state.items() if name != "notes"} == {state["model"]}
+        assert {content for name, content in state.items() if name != "notes"} == {
+            state["model"]
+        }
 
 
 def test_a_folder_in_the_way_is_kept_and_nothing_changes(tmp_path):

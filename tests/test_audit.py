@@ -27,7 +27,10 @@ HOSTILE = "<script>document.title='owned'</script>$\\frac{$ _x 日本"
 @pytest.fixture(scope="module")
 def hostile_report(new_people):
     X, y, s = (each[:2500] for each in new_people)
-    X, s = X.rename(columns={"job": HOSTILE}), s.map({"m": HOSTILE, "f": "_f"}).rename("<b>sex</b>")
+    X, s = (
+        X.rename(columns={"job": HOSTILE}),
+        s.map({"m": HOSTILE, "f": "_f"}).rename("<b>sex</b>"),
+    )
     encoder = quick(fn.Budget(0.25), max_epochs=30).fit(X, y, sensitive_features=s)
     return fn.report_on(encoder, X, y, sensitive_features=s)
 
@@ -37,7 +40,12 @@ def test_leace_matches_its_authors_code_and_fools_only_linear_attackers():
     s = rng.random(3000) < 0.4
     X = rng.normal(size=(3000, 5)) * (1 + 2 * s[:, None]) + s[:, None]
     erased = leace(X, s[:, None] * 1.0)(X)
-    theirs = LeaceEraser.fit(torch.tensor(X), torch.tensor(s * 1.0), shrinkage=False, constrain_cov_trace=False)
+    theirs = LeaceEraser.fit(
+        torch.tensor(X),
+        torch.tensor(s * 1.0),
+        shrinkage=False,
+        constrain_cov_trace=False,
+    )
     np.testing.assert_allclose(erased, theirs(torch.tensor(X)), atol=1e-4)
     leakage = fn.audit(erased, sensitive_features=s).leakage
     assert leakage.auc > 0.9
@@ -50,7 +58,11 @@ def test_picking_the_strongest_attacker_raises_no_false_alarm(n_groups):
     rng, found = np.random.default_rng(0), []
     for seed in range(12):
         found.append(
-            fn.audit(rng.normal(size=(900, 4)), sensitive_features=rng.integers(0, n_groups, 900), random_state=seed)
+            fn.audit(
+                rng.normal(size=(900, 4)),
+                sensitive_features=rng.integers(0, n_groups, 900),
+                random_state=seed,
+            )
             .leakage.attacks[0]
             .auc
         )
@@ -62,16 +74,22 @@ def test_an_attacker_far_below_chance_counts_as_a_leak():
     rng, rows = np.random.default_rng(0), np.arange(900)
     s = rng.integers(0, 2, 900)
     z = np.where(rows < 300, s, 1 - s)[:, None] + rng.normal(0, 0.3, (900, 1))
-    found = attacks.Attackers(Exposure(z), attacks.Sides(*np.split(rows, 3)), 0, ("linear",)).on(Groups(s, ["a", "b"]))
+    found = attacks.Attackers(
+        Exposure(z), attacks.Sides(*np.split(rows, 3)), 0, ("linear",)
+    ).on(Groups(s, ["a", "b"]))
     assert found[0].auc.value > 0.95
 
 
 def test_auc_matches_scikit_learn_and_its_interval_covers():
     rng = np.random.default_rng(0)
-    found = [attacks.auc(rng.normal(1, 1, 40), rng.normal(0, 1, 200)) for _ in range(400)]
+    found = [
+        attacks.auc(rng.normal(1, 1, 40), rng.normal(0, 1, 200)) for _ in range(400)
+    ]
     assert np.mean([each.low < 0.7602 < each.high for each in found]) > 0.92
     scores, labels = rng.integers(0, 5, 100).astype(float), rng.random(100) < 0.3
-    assert attacks.auc(scores[labels], scores[~labels]).value == pytest.approx(roc_auc_score(labels, scores))
+    assert attacks.auc(scores[labels], scores[~labels]).value == pytest.approx(
+        roc_auc_score(labels, scores)
+    )
 
 
 def test_an_attacker_cannot_pass_by_recognising_people():
@@ -86,30 +104,58 @@ def test_an_attacker_cannot_pass_by_recognising_people():
 
 def test_the_audit_shows_what_survives_beside_its_references(new_people):
     X, y, s = new_people
-    result = fn.audit(np.column_stack([X.skill**3, X.job == "care"]), y, sensitive_features=s, X=X)
-    assert result.survival["skill"] > 0.8 > result.survival["job"] > 0.3 > result.survival["hours"]
+    result = fn.audit(
+        np.column_stack([X.skill**3, X.job == "care"]), y, sensitive_features=s, X=X
+    )
+    assert (
+        result.survival["skill"]
+        > 0.8
+        > result.survival["job"]
+        > 0.3
+        > result.survival["hours"]
+    )
     assert result.leakage.from_raw[0].auc.value > result.leakage.auc > 0.55
-    assert result.leakage.from_target.auc.value == pytest.approx(roc_auc_score(s == "m", y), abs=0.03)
+    assert result.leakage.from_target.auc.value == pytest.approx(
+        roc_auc_score(s == "m", y), abs=0.03
+    )
     assert "<iframe" in result._repr_html_()
 
 
 def test_a_column_of_decisions_is_scored_as_it_is_and_can_gate(new_people):
     X, y, s = new_people
     decisions = (X.proxy > 1).astype(int)
-    result = fn.audit(decisions, y, sensitive_features=s, limits={"demographic_parity": 0.1})
+    result = fn.audit(
+        decisions, y, sensitive_features=s, limits={"demographic_parity": 0.1}
+    )
     found = result.metrics.loc["These decisions", "demographic_parity_gap"]
-    assert found.low < fn.metrics.demographic_parity_gap(y, decisions, sensitive_features=s) < found.high
+    assert (
+        found.low
+        < fn.metrics.demographic_parity_gap(y, decisions, sensitive_features=s)
+        < found.high
+    )
     assert result.verdict.status == "failed"
     assert (
-        fn.audit((X.skill > 0).astype(int), y, sensitive_features=s, limits={"demographic_parity": 0.1}).verdict.status
+        fn.audit(
+            (X.skill > 0).astype(int),
+            y,
+            sensitive_features=s,
+            limits={"demographic_parity": 0.1},
+        ).verdict.status
         == "met"
     )
 
 
 def test_a_continuous_target_and_a_constant_representation(new_people):
     X, _, s = new_people
-    assert fn.audit(X[["skill"]], 3 * X.skill, sensitive_features=s).metrics.value["Linear model on Z", "r2"] > 0.99
-    assert fn.audit(np.zeros((6000, 2)), X.skill, sensitive_features=s).leakage.auc == 0.5
+    assert (
+        fn.audit(X[["skill"]], 3 * X.skill, sensitive_features=s).metrics.value[
+            "Linear model on Z", "r2"
+        ]
+        > 0.99
+    )
+    assert (
+        fn.audit(np.zeros((6000, 2)), X.skill, sensitive_features=s).leakage.auc == 0.5
+    )
 
 
 def test_the_page_is_offline_text_stays_text_and_no_row_is_shown(hostile_report):
@@ -118,25 +164,40 @@ def test_the_page_is_offline_text_stays_text_and_no_row_is_shown(hostile_report)
     assert "<b>sex" not in page
     assert "&lt;script&gt;" in page
     assert not re.search(r"""(src|href)=["'](?!data:)""", page)
-    assert page.index("Met: the demographic") < page.index("Not covered") < page.index("<h2>")
-    assert json.loads(hostile_report.to_json())["certificate"]["demographic_parity"] == 0.25
+    assert (
+        page.index("Met: the demographic")
+        < page.index("Not covered")
+        < page.index("<h2>")
+    )
+    assert (
+        json.loads(hostile_report.to_json())["certificate"]["demographic_parity"]
+        == 0.25
+    )
     assert hostile_report.provenance["settings"]["random_state"] == "0"
     assert "glimpse" not in hostile_report.to_json()
     points, labels = hostile_report.glimpse.z, hostile_report.glimpse.labels["hired"]
     for show_rows in (False, True):
-        drawn = fn.figures.embedding(points, labels, show_rows, ax=Figure().add_subplot()).collections
+        drawn = fn.figures.embedding(
+            points, labels, show_rows, ax=Figure().add_subplot()
+        ).collections
         assert drawn
-        assert (sum(len(each.get_offsets()) for each in drawn) == len(points)) == show_rows
+        assert (
+            sum(len(each.get_offsets()) for each in drawn) == len(points)
+        ) == show_rows
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_a_browser_draws_every_figure_and_fits_the_page_on_a_phone(hostile_report, tmp_path):
+def test_a_browser_draws_every_figure_and_fits_the_page_on_a_phone(
+    hostile_report, tmp_path
+):
     probe = """<iframe style="width:360px;height:800px" srcdoc="PAGE" onload="const page = this.contentDocument;
         document.body.textContent = JSON.stringify([page.title, page.documentElement.scrollWidth,
         [...page.images].map(image => image.naturalWidth)])"></iframe>"""
     frame = ElementTree.fromstring(probe)
     frame.set("srcdoc", hostile_report.to_html())
-    (tmp_path / "probe.html").write_bytes(b'<meta charset="utf-8">' + ElementTree.tostring(frame, method="html"))
+    (tmp_path / "probe.html").write_bytes(
+        b'<meta charset="utf-8">' + ElementTree.tostring(frame, method="html")
+    )
     flags = (
         "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
         "--disable-component-update --disable-sync --dump-dom"
@@ -150,7 +211,9 @@ def test_a_browser_draws_every_figure_and_fits_the_page_on_a_phone(hostile_repor
         (tmp_path / "probe.html").as_uri(),
     ]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
-    title, width, images = json.loads(re.search(r"<body>(.*)</body>", shown, re.DOTALL)[1])
+    title, width, images = json.loads(
+        re.search(r"<body>(.*)</body>", shown, re.DOTALL)[1]
+    )
     assert title == "Fair representation"
     assert width <= 360
     assert len(images) == 5
@@ -159,20 +222,34 @@ def test_a_browser_draws_every_figure_and_fits_the_page_on_a_phone(hostile_repor
 
 def test_a_sweep_gives_a_tidy_table_a_front_and_the_alternatives(people, new_people):
     (X, y, s), (X_new, y_new, s_new) = people, (each[:2000] for each in new_people)
-    objectives = [*fn.grid(fn.RFIB, alpha=[0.2, 1], beta2=[10]), fn.Budget(0.25), fn.Budget(0.01)]
-    frontier = fn.sweep(quick(max_epochs=8), objectives, X, y, sensitive_features=s, seeds=[0, 1])
+    objectives = [
+        *fn.grid(fn.RFIB, alpha=[0.2, 1], beta2=[10]),
+        fn.Budget(0.25),
+        fn.Budget(0.01),
+    ]
+    frontier = fn.sweep(
+        quick(max_epochs=8), objectives, X, y, sensitive_features=s, seeds=[0, 1]
+    )
     assert [budget for budget, _ in frontier.refusals] == [fn.Budget(0.01)] * 2
     assert len({each.fitted_.fingerprint for each in frontier.encoders}) == 6
     table = frontier.evaluate(X_new, y_new, sensitive_features=s_new, alternatives=True)
     assert table.alpha[:4].tolist() == [0.2, 0.2, 1, 1]
-    assert {"No mitigation", "Column dropped", "LEACE", "ExponentiatedGradient", "ThresholdOptimizer"} < set(
-        table.method
-    )
+    assert {
+        "No mitigation",
+        "Column dropped",
+        "LEACE",
+        "ExponentiatedGradient",
+        "ThresholdOptimizer",
+    } < set(table.method)
     assert table.pareto[table.accuracy.idxmax()]
     for row in table.itertuples():
-        beaten = (table.accuracy > row.accuracy) & (table.demographic_parity_gap <= row.demographic_parity_gap)
+        beaten = (table.accuracy > row.accuracy) & (
+            table.demographic_parity_gap <= row.demographic_parity_gap
+        )
         assert not (row.pareto and beaten.any())
-    alone = frontier.encoders[0].certify(X_new, sensitive_features=s_new).demographic_parity
+    alone = (
+        frontier.encoders[0].certify(X_new, sensitive_features=s_new).demographic_parity
+    )
     assert table.certified_demographic_parity[0] > alone
     assert "Chosen: RFIB(alpha=1" in frontier.report(table, chosen=2).to_html()
 
@@ -180,7 +257,11 @@ def test_a_sweep_gives_a_tidy_table_a_front_and_the_alternatives(people, new_peo
 def test_every_certified_member_of_a_sweep_shares_the_error(people, monkeypatch):
     X, y, s = people
     budget, shares = Fitter.budget, []
-    monkeypatch.setattr(Fitter, "budget", lambda self, each, count: shares.append(count) or budget(self, each, count))
+    monkeypatch.setattr(
+        Fitter,
+        "budget",
+        lambda self, each, count: shares.append(count) or budget(self, each, count),
+    )
     for certify_fraction in (None, 0.3):
         fn.sweep(
             quick(certify_fraction=certify_fraction),
@@ -204,7 +285,14 @@ def test_an_interrupted_sweep_resumes(people, tmp_path, monkeypatch):
         return methods(self, chosen, *rest)
 
     def run_sweep(X):
-        return fn.sweep(quick(), fn.grid(fn.VIB, beta=[10, 20, 30]), X, y, sensitive_features=s, checkpoint=tmp_path)
+        return fn.sweep(
+            quick(),
+            fn.grid(fn.VIB, beta=[10, 20, 30]),
+            X,
+            y,
+            sensitive_features=s,
+            checkpoint=tmp_path,
+        )
 
     monkeypatch.setattr(Fitter, "methods", fail_once)
     with pytest.raises(KeyboardInterrupt):
@@ -217,6 +305,13 @@ def test_an_interrupted_sweep_resumes(people, tmp_path, monkeypatch):
 
 def test_test_rows_must_be_other_people(people, new_people):
     (X, y, s), (X_new, y_new, s_new) = people, new_people
-    frontier = fn.sweep(quick(), [fn.VIB()], X, y, sensitive_features=s, ids=np.arange(2000))
+    frontier = fn.sweep(
+        quick(), [fn.VIB()], X, y, sensitive_features=s, ids=np.arange(2000)
+    )
     with pytest.raises(fn.InputError, match="both the training and the test"):
-        frontier.evaluate(X_new, y_new, sensitive_features=s_new, ids=pd.Series(np.arange(6000) + 1990))
+        frontier.evaluate(
+            X_new,
+            y_new,
+            sensitive_features=s_new,
+            ids=pd.Series(np.arange(6000) + 1990),
+        )

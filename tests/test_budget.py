@@ -11,15 +11,15 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 
 import fairneck as fn
+from fairneck.budget.planning import Plan
+from fairneck.budget.search import Candidate, choose
 from fairneck.certificates import evidence as evidence_module
 from fairneck.certificates.evidence import ChannelEvidence
+from fairneck.data.problem import Cohort, Problem
 from fairneck.data.sample import gather
-from fairneck.maths.channel import Channel
 from fairneck.maths.margins import sampling_margin
 from fairneck.metrics import demographic_parity_gap, equalized_odds_gap
-from fairneck.training.planning import Plan
-from fairneck.training.problem import Cohort, Problem
-from fairneck.training.search import Candidate, choose
+from fairneck.neural.channel import Channel
 
 
 def wide_table(n, n_columns, seed=0):
@@ -27,7 +27,15 @@ def wide_table(n, n_columns, seed=0):
     rng = np.random.default_rng(seed)
     s = rng.random(n) < 0.35
     X = rng.normal(size=(n, n_columns)) + 3 * s[:, None] / n_columns**0.5
-    return X, X[:, :10].sum(axis=1) - X[:, 10:15].sum(axis=1) + 7 * s + 2 * rng.logistic(size=n) > 3, s
+    return (
+        X,
+        X[:, :10].sum(axis=1)
+        - X[:, 10:15].sum(axis=1)
+        + 7 * s
+        + 2 * rng.logistic(size=n)
+        > 3,
+        s,
+    )
 
 
 def wrong_claims(trials):
@@ -42,21 +50,37 @@ def wrong_claims(trials):
         def evidence(at, rows, s=s, uniform=uniform, truths=truths, problem=problem):
             # The fitted rows look fair, so that only the test on the certifying rows can stop a candidate.
             gap = truths[at] * (rows is problem.certifying.one_each)
-            mean = 40.0 * torch.tensor(uniform[at, rows] < 0.5 + gap * (s[rows] - 0.5)).double()[None, None]
+            mean = (
+                40.0
+                * torch.tensor(
+                    uniform[at, rows] < 0.5 + gap * (s[rows] - 0.5)
+                ).double()[None, None]
+            )
             return ChannelEvidence(Channel(mean, torch.zeros_like(mean)), 0)
 
-        ladder = [Candidate(at, 1.0 + at, {"demographic_parity": np.zeros((1, 2, 2))}, {}) for at in range(6)]
+        ladder = [
+            Candidate(at, 1.0 + at, {"demographic_parity": np.zeros((1, 2, 2))}, {})
+            for at in range(6)
+        ]
         try:
-            choice = choose(ladder, evidence, Plan(fn.Budget(limit), cohort, False), problem)
+            choice = choose(
+                ladder, evidence, Plan(fn.Budget(limit), cohort, False), problem
+            )
         except fn.BudgetError:
             continue
         wrong += truths[choice.candidate.model] > choice.certificate.demographic_parity
     return wrong / trials
 
 
-def test_the_search_keeps_its_confidence_and_would_not_with_half_the_margin(monkeypatch):
+def test_the_search_keeps_its_confidence_and_would_not_with_half_the_margin(
+    monkeypatch,
+):
     assert wrong_claims(300) <= 0.05
-    monkeypatch.setattr(evidence_module, "sampling_margin", lambda *arguments: sampling_margin(*arguments) / 2)
+    monkeypatch.setattr(
+        evidence_module,
+        "sampling_margin",
+        lambda *arguments: sampling_margin(*arguments) / 2,
+    )
     assert wrong_claims(300) > 0.05
 
 
@@ -65,8 +89,14 @@ def test_fit_keeps_its_promise_on_the_population():
     for seed in range(20):
         X, y, s = make_people(4000, seed)
         with contextlib.suppress(fn.BudgetError):
-            model = fn.FairClassifier(fn.Budget(0.12), random_state=seed).fit(X, y, sensitive_features=s)
-            gaps.append(demographic_parity_gap(None, model.predict(X_new), sensitive_features=s_new))
+            model = fn.FairClassifier(fn.Budget(0.12), random_state=seed).fit(
+                X, y, sensitive_features=s
+            )
+            gaps.append(
+                demographic_parity_gap(
+                    None, model.predict(X_new), sensitive_features=s_new
+                )
+            )
     assert len(gaps) >= 18
     assert (np.array(gaps) > 0.12).sum() <= 2
     assert np.mean(gaps) > 0.03
@@ -78,24 +108,35 @@ def test_a_budget_is_met_on_new_and_on_fitted_rows(budgeted, new_people):
     assert certificate.demographic_parity == 0.1
     assert certificate.fitted_rows["demographic_parity"] <= 0.1
     assert budgeted.n_fitted_rows_ + certificate.n_rows == 8000
-    assert budgeted.certify(X, y, sensitive_features=s).observed["demographic_parity"] <= 0.1
+    assert (
+        budgeted.certify(X, y, sensitive_features=s).observed["demographic_parity"]
+        <= 0.1
+    )
     Z = budgeted.transform(X)
     assert LogisticRegression().fit(Z, y).score(Z, y) > 0.8
 
 
 def test_three_limits_at_once_with_three_private_groups(new_people):
     X, y, s = make_people(14_000)
-    budget = fn.Budget(demographic_parity=0.2, equalized_odds=0.2, attacker_accuracy=0.58)
-    encoder = fn.FairEncoder(budget, random_state=0).fit(X, y, sensitive_features=s, private_features=X.job)
+    budget = fn.Budget(
+        demographic_parity=0.2, equalized_odds=0.2, attacker_accuracy=0.58
+    )
+    encoder = fn.FairEncoder(budget, random_state=0).fit(
+        X, y, sensitive_features=s, private_features=X.job
+    )
     assert encoder.certificate_.limits == budget.limits
     X, y, s = new_people
-    observed = encoder.certify(X, y, sensitive_features=s, private_features=X.job).observed
+    observed = encoder.certify(
+        X, y, sensitive_features=s, private_features=X.job
+    ).observed
     assert all(observed[field] <= limit for field, limit in budget.limits.items())
 
 
 def test_with_no_target_the_release_keeps_x_and_hides_the_attribute(new_people):
     (X, _, s), (X_new, _, s_new) = make_people(8000), new_people
-    encoder = fn.FairEncoder(fn.Budget(attacker_accuracy=0.58), random_state=0).fit(X, private_features=s)
+    encoder = fn.FairEncoder(fn.Budget(attacker_accuracy=0.58), random_state=0).fit(
+        X, private_features=s
+    )
     Z = encoder.transform(X_new)
     assert fn.audit(X_new, private_features=s_new).leakage.balanced_accuracy > 0.8
     assert fn.audit(Z, private_features=s_new).leakage.balanced_accuracy < 0.58
@@ -110,39 +151,72 @@ def test_the_fitted_rows_resist_attack_where_an_encoder_can_memorise(has_target)
     fitted = np.setdiff1d(np.arange(4000), encoder.certifying_rows_)
     # The attacker knows the very rows, and sees many draws of each.
     draws = np.vstack([encoder.transform(X[fitted]) for _ in range(10)])
-    attacker = LGBMClassifier(class_weight="balanced", verbosity=-1).fit(draws, np.tile(s[fitted], 10))
-    assert balanced_accuracy_score(s[fitted], attacker.predict(encoder.transform(X[fitted]))) < 0.6
+    attacker = LGBMClassifier(class_weight="balanced", verbosity=-1).fit(
+        draws, np.tile(s[fitted], 10)
+    )
+    assert (
+        balanced_accuracy_score(
+            s[fitted], attacker.predict(encoder.transform(X[fitted]))
+        )
+        < 0.6
+    )
 
 
 @pytest.mark.parametrize(
-    ("field", "gap"), [("demographic_parity", demographic_parity_gap), ("equalized_odds", equalized_odds_gap)]
+    ("field", "gap"),
+    [
+        ("demographic_parity", demographic_parity_gap),
+        ("equalized_odds", equalized_odds_gap),
+    ],
 )
 def test_the_classifier_holds_its_limit_where_groups_differ_greatly(field, gap):
-    (X, y, s), (X_new, y_new, s_new) = wide_table(20_000, 150), wide_table(40_000, 150, seed=1)
-    assert gap(y_new, LogisticRegression().fit(X, y).predict(X_new), sensitive_features=s_new) > 0.1
-    model = fn.FairClassifier(fn.Budget(**{field: 0.06}), random_state=0).fit(X, y, sensitive_features=s)
+    (X, y, s), (X_new, y_new, s_new) = (
+        wide_table(20_000, 150),
+        wide_table(40_000, 150, seed=1),
+    )
+    assert (
+        gap(
+            y_new,
+            LogisticRegression().fit(X, y).predict(X_new),
+            sensitive_features=s_new,
+        )
+        > 0.1
+    )
+    model = fn.FairClassifier(fn.Budget(**{field: 0.06}), random_state=0).fit(
+        X, y, sensitive_features=s
+    )
     assert gap(y_new, model.predict(X_new), sensitive_features=s_new) <= 0.06
     assert gap(y, model.predict(X), sensitive_features=s) <= 0.06
     assert model.score(X_new, y_new) > 0.65
 
 
-def test_decisions_are_deterministic_and_agree_with_the_probabilities(classifier, new_people):
+def test_decisions_are_deterministic_and_agree_with_the_probabilities(
+    classifier, new_people
+):
     X, y, s = new_people
     probabilities = classifier.predict_proba(X)
     np.testing.assert_array_equal(classifier.predict(X), probabilities.argmax(axis=1))
-    np.testing.assert_array_equal(classifier.predict(X[::-7]), classifier.predict(X)[::-7])
+    np.testing.assert_array_equal(
+        classifier.predict(X[::-7]), classifier.predict(X)[::-7]
+    )
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
     bound = classifier.certify(X, y, sensitive_features=s)
     assert bound.covers == "decisions"
     for threshold in (0.1, 0.5, 0.9):
-        gap = demographic_parity_gap(y, probabilities[:, 1] > threshold, sensitive_features=s)
+        gap = demographic_parity_gap(
+            y, probabilities[:, 1] > threshold, sensitive_features=s
+        )
         assert gap < bound.any_threshold["demographic_parity"]
 
 
 @pytest.mark.parametrize("objective", [fn.Budget(0.15), fn.CFB()], ids=repr)
 def test_four_classes_come_back_in_the_users_labels(objective):
     X, _, s = make_people(4000)
-    y = pd.cut(X.skill + X.proxy / 4, [-9, -0.5, 0.3, 1, 9], labels=["Poor", "Fair", "Good", "Top"]).astype(str)
+    y = pd.cut(
+        X.skill + X.proxy / 4,
+        [-9, -0.5, 0.3, 1, 9],
+        labels=["Poor", "Fair", "Good", "Top"],
+    ).astype(str)
     model = quick(objective, fn.FairClassifier).fit(X, y, sensitive_features=s)
     assert set(model.predict(X)) == set(model.classes_) == set(y)
     assert model.score(X, y) > 0.6
@@ -150,30 +224,49 @@ def test_four_classes_come_back_in_the_users_labels(objective):
 
 def test_a_table_of_few_distinct_rows_is_learned():
     rng = np.random.default_rng(0)
-    X = pd.DataFrame({"a": rng.choice(list("pq"), 3000), "b": rng.choice(list("uv"), 3000)})
+    X = pd.DataFrame(
+        {"a": rng.choice(list("pq"), 3000), "b": rng.choice(list("uv"), 3000)}
+    )
     y = ((X.a == "p") ^ (X.b == "u")) ^ (rng.random(3000) < 0.1)
-    assert fn.FairClassifier(random_state=0).fit(X, y, sensitive_features=rng.random(3000) < 0.5).score(X, y) > 0.87
+    assert (
+        fn.FairClassifier(random_state=0)
+        .fit(X, y, sensitive_features=rng.random(3000) < 0.5)
+        .score(X, y)
+        > 0.87
+    )
 
 
 def test_too_few_rows_are_refused_with_advice_that_works():
     X, y, s = make_people(1000)
     encoder = quick(fn.VIB()).fit(X, y)
-    with pytest.raises(fn.BudgetError, match=r"too few.*sex = f.*tightest limit.*needs about") as caught:
+    with pytest.raises(
+        fn.BudgetError, match=r"too few.*sex = f.*tightest limit.*needs about"
+    ) as caught:
         encoder.set_params(objective=fn.Budget(0.08)).fit(X, y, sensitive_features=s)
     with pytest.raises(NotFittedError):
         encoder.transform(X)
     advice = caught.value
     assert advice.reason == "too_few_rows"
-    assert fn.FairEncoder(fn.Budget(advice.tightest_limit), random_state=0).fit(X, y, sensitive_features=s).certificate_
+    assert (
+        fn.FairEncoder(fn.Budget(advice.tightest_limit), random_state=0)
+        .fit(X, y, sensitive_features=s)
+        .certificate_
+    )
     X, y, s = make_people(advice.rows_needed)
-    assert fn.FairEncoder(fn.Budget(0.08), random_state=0).fit(X, y, sensitive_features=s).certificate_
+    assert (
+        fn.FairEncoder(fn.Budget(0.08), random_state=0)
+        .fit(X, y, sensitive_features=s)
+        .certificate_
+    )
 
 
 @pytest.mark.parametrize("kind", [fn.FairEncoder, fn.FairClassifier])
 def test_a_group_of_three_is_named_as_the_obstacle(kind, new_people):
     X, y, s = new_people
     with pytest.raises(fn.BudgetError, match=r"sex = x, with 3 .*merge") as caught:
-        kind(fn.Budget(0.1), random_state=0).fit(X, y, sensitive_features=s.mask(s.index < 3, "x"))
+        kind(fn.Budget(0.1), random_state=0).fit(
+            X, y, sensitive_features=s.mask(s.index < 3, "x")
+        )
     assert caught.value.obstacle == "sex = x"
 
 
@@ -194,15 +287,24 @@ def test_a_limit_that_only_noise_can_meet_is_refused():
     with pytest.raises(fn.BudgetError, match="was missed") as caught:
         fn.FairEncoder(fn.Budget(0.1), random_state=0).fit(X, y, sensitive_features=s)
     assert caught.value.reason == "collapsed"
-    assert fn.FairEncoder(fn.Budget(0.6), random_state=0).fit(X, y, sensitive_features=s).certificate_
+    assert (
+        fn.FairEncoder(fn.Budget(0.6), random_state=0)
+        .fit(X, y, sensitive_features=s)
+        .certificate_
+    )
 
 
 def test_the_default_is_the_fairest_useful_model(new_people):
     X, y, s = make_people(6000)
     encoder = fn.FairEncoder(random_state=0).fit(X, y, sensitive_features=s)
     assert not encoder.certificate_.limits
-    assert encoder.certificate_.demographic_parity > encoder.certificate_.observed["demographic_parity"]
+    assert (
+        encoder.certificate_.demographic_parity
+        > encoder.certificate_.observed["demographic_parity"]
+    )
     X, y, s = new_people
-    assert encoder.certify(X, sensitive_features=s).observed["demographic_parity"] < 0.06
+    assert (
+        encoder.certify(X, sensitive_features=s).observed["demographic_parity"] < 0.06
+    )
     Z = encoder.transform(X)
     assert LogisticRegression().fit(Z, y).score(Z, y) > 0.78

@@ -20,14 +20,18 @@ def examples(page):
 
 
 @pytest.mark.filterwarnings("ignore::fairneck.errors.FairneckWarning")
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem
+)
 def test_examples_run(page, run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     for language, code in examples(page):
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
-        for command in re.findall(r"^\$ fairneck (.*)", code.replace("\\\n", ""), re.MULTILINE):
+        for command in re.findall(
+            r"^\$ fairneck (.*)", code.replace("\\\n", ""), re.MULTILINE
+        ):
             assert run(*shlex.split(command))[0] == 0, command
 
 
@@ -38,12 +42,18 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_reference_names_everything():
-    api, commands = ((ROOT / "docs" / name).read_text() for name in ("api.md", "commands.md"))
+    api, commands = (
+        (ROOT / "docs" / name).read_text() for name in ("api.md", "commands.md")
+    )
     assert not [
         name
         for name in [*dir(fn), *fn.FairEncoder().get_params()]
         if not re.search(rf"\b{name}\b", api) and name != "__version__"
     ]
     for name, command in typer.main.get_command(app).commands.items():
-        options = [each.opts[0] for each in command.params if each.opts[0].startswith("--")]
-        assert not [word for word in (f"fairneck {name}", *options) if word not in commands]
+        options = [
+            each.opts[0] for each in command.params if each.opts[0].startswith("--")
+        ]
+        assert not [
+            word for word in (f"fairneck {name}", *options) if word not in commands
+        ]

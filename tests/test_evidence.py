@@ -19,12 +19,19 @@ def limited(limit, seed=0, **settings):
 def oversampled(n_rare, seed):
     """3,000 men, and `n_rare` women drawn again and again."""
     table = pd.concat(make_people(12_000, seed), axis=1)
-    women = table[table.sex == "f"][:n_rare].sample(3000, replace=True, random_state=seed)
+    women = table[table.sex == "f"][:n_rare].sample(
+        3000, replace=True, random_state=seed
+    )
     return pd.concat([table[table.sex == "m"][:3000], women], ignore_index=True)
 
 
 def n_people(table):
-    return person_of_row(gather(table.drop(columns=["hired", "sex"]), table.hired, table.sex)).max() + 1
+    return (
+        person_of_row(
+            gather(table.drop(columns=["hired", "sex"]), table.hired, table.sex)
+        ).max()
+        + 1
+    )
 
 
 def test_oversampling_buys_no_certificate_in_fit_certify_or_audit(classifier):
@@ -33,19 +40,36 @@ def test_oversampling_buys_no_certificate_in_fit_certify_or_audit(classifier):
         limited(0.05).fit(table, table.hired, sensitive_features=table.sex)
     for ids in (None, range(6000)):
         certificate = classifier.certify(table, sensitive_features=table.sex, ids=ids)
-        assert certificate.group_sizes["demographic_parity"] == {"sex = f": 200, "sex = m": 3000}
+        assert certificate.group_sizes["demographic_parity"] == {
+            "sex = f": 200,
+            "sex = m": 3000,
+        }
         assert "2,800 copies" in str(certificate)
     decisions = classifier.predict(table)
-    counted = fn.audit_decisions(decisions, sensitive_features=table.sex, X=table.drop(columns="sex"))
+    counted = fn.audit_decisions(
+        decisions, sensitive_features=table.sex, X=table.drop(columns="sex")
+    )
     assert counted.findings.rows["scoring"] == 3200
-    assert sum(fn.audit(table[["skill", "proxy"]], sensitive_features=table.sex).findings.rows.values()) == 3200
+    assert (
+        sum(
+            fn.audit(
+                table[["skill", "proxy"]], sensitive_features=table.sex
+            ).findings.rows.values()
+        )
+        == 3200
+    )
 
 
 def test_bounds_from_oversampled_rows_cover_the_true_gap(classifier):
     X, _, s = make_people(200_000, seed=99)
-    true_gap = fn.metrics.demographic_parity_gap(None, classifier.predict(X), sensitive_features=s)
+    true_gap = fn.metrics.demographic_parity_gap(
+        None, classifier.predict(X), sensitive_features=s
+    )
     tables = (oversampled(100, seed) for seed in range(1, 31))
-    bounds = [classifier.certify(each, sensitive_features=each.sex).demographic_parity for each in tables]
+    bounds = [
+        classifier.certify(each, sensitive_features=each.sex).demographic_parity
+        for each in tables
+    ]
     assert np.sum(np.array(bounds) < true_gap) <= 3
 
 
@@ -55,10 +79,15 @@ def test_monthly_rows_count_once_or_ask_for_ids():
     assert n_people(monthly) == n_people(monthly.assign(row=range(6000))) == 500
     with pytest.raises(fn.InputError, match="ids="):
         n_people(monthly.assign(reading=np.random.default_rng(0).normal(size=6000)))
-    monthly = monthly.assign(skill=np.random.default_rng(0).normal(size=6000).round(1), proxy=np.arange(6000) // 500)
+    monthly = monthly.assign(
+        skill=np.random.default_rng(0).normal(size=6000).round(1),
+        proxy=np.arange(6000) // 500,
+    )
     for customer in (np.arange(6000) % 500, [f"C{at % 500}" for at in range(6000)]):
         table = monthly.assign(customer=customer)
-        with pytest.raises(fn.InputError, match=r"'customer' looks like an identifier.*ids="):
+        with pytest.raises(
+            fn.InputError, match=r"'customer' looks like an identifier.*ids="
+        ):
             limited(0.1).fit(table, table.hired, sensitive_features=table.sex)
 
 
@@ -67,10 +96,15 @@ def test_rows_that_coincide_honestly_all_count(seed):
     rng = np.random.default_rng(seed)
     n_rows, n_columns = rng.choice([300, 3000, 20_000]), rng.integers(1, 8)
     hidden = rng.normal(size=(n_rows, 1))
-    levels = (rng.choice([0.3, 1, 3]) * (hidden + rng.normal(size=(n_rows, n_columns)))).round()
+    levels = (
+        rng.choice([0.3, 1, 3]) * (hidden + rng.normal(size=(n_rows, n_columns)))
+    ).round()
     table = pd.DataFrame(levels).add_prefix("c")
     table = pd.get_dummies(table.astype(str)) if seed % 3 == 0 else table
-    table = table.assign(hired=levels[:, 0] > 0, sex=hidden[:, 0] + rng.normal(size=n_rows) > rng.choice([0, 2]))
+    table = table.assign(
+        hired=levels[:, 0] > 0,
+        sex=hidden[:, 0] + rng.normal(size=n_rows) > rng.choice([0, 2]),
+    )
     assert n_people(table) >= 0.99 * n_rows
 
 
@@ -83,7 +117,13 @@ def test_adult_without_its_weights_has_many_equal_rows_and_no_copies():
 def test_a_pile_of_equal_rows_is_kept_if_both_groups_have_it_and_else_asked_about():
     table = pd.concat(make_people(3000), axis=1)
     inactive = table.index < 900
-    table.loc[inactive, ["skill", "proxy", "hours", "job", "hired"]] = [0, 0, 0, "none", 0]
+    table.loc[inactive, ["skill", "proxy", "hours", "job", "hired"]] = [
+        0,
+        0,
+        0,
+        "none",
+        0,
+    ]
     assert n_people(table) == 3000
     with pytest.raises(fn.InputError, match="occurs 900 times"):
         n_people(table.assign(sex=table.sex.mask(inactive, "f")))
@@ -97,14 +137,23 @@ def test_the_fitted_rows_figure_is_for_a_random_row_of_each_person(kind):
     X = X.take(ids).reset_index(drop=True)
     X[["skill", "proxy"]] += rng.normal(0, 0.05, (len(ids), 2))
     y, s = y.to_numpy()[ids], s.to_numpy()[ids]
-    model = kind(fn.Budget(0.2), random_state=0).fit(X, y, sensitive_features=s, ids=ids)
+    model = kind(fn.Budget(0.2), random_state=0).fit(
+        X, y, sensitive_features=s, ids=ids
+    )
     figure = model.certificate_.fitted_rows["demographic_parity"]
 
     weights = 1 / np.bincount(ids)[ids]
     weights[model.certifying_rows_] = 0
 
     def gap(decisions):
-        return abs(np.subtract(*(np.average(decisions, weights=weights * (s == group)) for group in "mf")))
+        return abs(
+            np.subtract(
+                *(
+                    np.average(decisions, weights=weights * (s == group))
+                    for group in "mf"
+                )
+            )
+        )
 
     if kind is fn.FairClassifier:
         assert figure == pytest.approx(gap(model.predict(X)))
@@ -116,27 +165,47 @@ def test_the_fitted_rows_figure_is_for_a_random_row_of_each_person(kind):
 def test_codes_are_groups_and_whole_numbers_are_asked_about(run, tmp_path):
     rng = np.random.default_rng(0)
     site = pd.Series(rng.integers(1, 26, 4000), name="site")
-    decisions = pd.Series(rng.random(4000) < np.where(site % 6 == 1, 0.1, 0.5), name="decision")
+    decisions = pd.Series(
+        rng.random(4000) < np.where(site % 6 == 1, 0.1, 0.5), name="decision"
+    )
     true_gap = np.ptp(decisions.groupby(site).mean())
     for codes in (site.map("{:02d}".format), site.astype("category")):
-        assert fn.metrics.demographic_parity_gap(None, decisions, sensitive_features=codes) == pytest.approx(true_gap)
+        assert fn.metrics.demographic_parity_gap(
+            None, decisions, sensitive_features=codes
+        ) == pytest.approx(true_gap)
     for numbers in (site, site * 1.0, site.astype(str), site / 10):
         with pytest.raises(fn.InputError, match="codes of groups or a quantity"):
-            fn.metrics.demographic_parity_gap(None, decisions, sensitive_features=numbers)
+            fn.metrics.demographic_parity_gap(
+                None, decisions, sensitive_features=numbers
+            )
 
     pd.concat([decisions, site], axis=1).to_csv(tmp_path / "d.csv", index=False)
-    audit = ["audit", tmp_path / "d.csv", "--decisions", "decision", "--sensitive", "site", "--max-dp", 0.2]
+    audit = [
+        "audit",
+        tmp_path / "d.csv",
+        "--decisions",
+        "decision",
+        "--sensitive",
+        "site",
+        "--max-dp",
+        0.2,
+    ]
     assert run(*audit)[0] == 2
     code, shown, _ = run(*audit, "--type", "site=category")
     assert code == 3
     assert f"site (25 groups) is {true_gap:.3f}" in shown
-    assert "site (bins: up to 6; over 6 to 12; over 12)" in run(*audit, "--type", "site=6,12")[1]
+    assert (
+        "site (bins: up to 6; over 6 to 12; over 12)"
+        in run(*audit, "--type", "site=6,12")[1]
+    )
 
 
 def test_bins_are_stated_shown_in_every_claim_and_kept(tmp_path):
     X, y, s = make_people(4000)
     model = limited("lowest", column_types={"hours": np.array([25, 45])})
-    model.fit(X, y, sensitive_features=pd.concat([s, X.hours], axis=1)).save(tmp_path / "model")
+    model.fit(X, y, sensitive_features=pd.concat([s, X.hours], axis=1)).save(
+        tmp_path / "model"
+    )
     X, y, s = make_people(1000, seed=1)
     again = fn.load(tmp_path / "model").certify(X, y, sensitive_features=X.hours)
     for claim in (*model.certificate_.claims(), *again.claims()):
@@ -148,11 +217,18 @@ def test_bins_are_stated_shown_in_every_claim_and_kept(tmp_path):
 @pytest.mark.parametrize("container", [list, pd.Categorical])
 def test_dotted_codes_are_apart(container):
     s = container(["1.1"] * 200 + ["1.10"] * 100 + ["1.2"] * 100)
-    assert fn.metrics.demographic_parity_gap(None, np.array(s) == "1.10", sensitive_features=s) == 1
+    assert (
+        fn.metrics.demographic_parity_gap(
+            None, np.array(s) == "1.10", sensitive_features=s
+        )
+        == 1
+    )
 
 
 @pytest.mark.parametrize("n_unknown", [3, 2500])
-def test_gaps_in_a_second_attribute_leave_nobody_out_of_the_claim_on_the_first(n_unknown):
+def test_gaps_in_a_second_attribute_leave_nobody_out_of_the_claim_on_the_first(
+    n_unknown,
+):
     def people(n, seed):
         X, y, s = make_people(n, seed)
         race = pd.Series(np.where(X.hours % 2, "a", "b"), name="race")
@@ -162,16 +238,25 @@ def test_gaps_in_a_second_attribute_leave_nobody_out_of_the_claim_on_the_first(n
     X, y, S = people(10_000, 0)
     model = limited(0.15).fit(X, y, sensitive_features=S)
     X, y, S = people(50_000, 1)
-    gap = fn.metrics.demographic_parity_gap(y, model.predict(X), sensitive_features=S.sex)
+    gap = fn.metrics.demographic_parity_gap(
+        y, model.predict(X), sensitive_features=S.sex
+    )
     assert model.certificate_.left_out["demographic_parity"] == 0
     assert gap <= 0.15
 
 
 def test_a_gap_that_hides_among_people_with_a_missing_value_is_found():
-    s = pd.DataFrame({"sex": np.tile(["f", "m"], 10_000), "race": np.repeat(["a", "b", None], [8000, 8000, 4000])})
+    s = pd.DataFrame(
+        {
+            "sex": np.tile(["f", "m"], 10_000),
+            "race": np.repeat(["a", "b", None], [8000, 8000, 4000]),
+        }
+    )
     s.loc[19_000:, "race"] = "b"
     decisions = s.race.isna() & (s.sex == "m")
-    report = fn.audit_decisions(decisions, sensitive_features=s, limits={"demographic_parity": 0.05})
+    report = fn.audit_decisions(
+        decisions, sensitive_features=s, limits={"demographic_parity": 0.05}
+    )
     assert report.verdict.status == "failed"
     assert "is 0.150" in report.verdict.headline
 
@@ -180,15 +265,21 @@ def test_a_gap_that_hides_among_people_with_a_missing_value_is_found():
 def test_with_survey_weights_the_claim_says_so_and_shows_the_weighted_gap(kind):
     X, y, s = make_people(6000)
     weights = np.where((X.skill > 0) == (s == "m"), 4.0, 1.0)
-    model = kind(fn.Budget(0.12), random_state=0).fit(X, y, sensitive_features=s, sample_weight=weights)
+    model = kind(fn.Budget(0.12), random_state=0).fit(
+        X, y, sensitive_features=s, sample_weight=weights
+    )
     figure = model.certificate_.weighted["demographic_parity"]
-    assert f"counts each row once, whatever its weight; with the weights, these rows measure {figure:.3f}" in str(
-        model.certificate_
+    assert (
+        f"counts each row once, whatever its weight; with the weights, these rows measure {figure:.3f}"
+        in str(model.certificate_)
     )
     assert figure > 0.25
     if kind is fn.FairClassifier:
         rows = model.certifying_rows_
-        rates = [np.average(model.predict(X)[rows], weights=(weights * (s == group))[rows]) for group in "mf"]
+        rates = [
+            np.average(model.predict(X)[rows], weights=(weights * (s == group))[rows])
+            for group in "mf"
+        ]
         assert figure == pytest.approx(np.ptp(rates))
 
 
@@ -204,5 +295,12 @@ def test_a_number_that_is_constant_for_each_person_is_a_feature_and_a_second_id_
         }
     )
     model = quick(fn.VIB()).fit(X, X.baseline.to_numpy() > 0, ids=ids)
-    assert [name for name, kind in model.columns_.items() if kind == "number"] == ["baseline", "salary"]
-    assert model.columns_["file_number"] == model.columns_["email"] == "ignored: copies the id"
+    assert [name for name, kind in model.columns_.items() if kind == "number"] == [
+        "baseline",
+        "salary",
+    ]
+    assert (
+        model.columns_["file_number"]
+        == model.columns_["email"]
+        == "ignored: copies the id"
+    )

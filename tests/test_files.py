@@ -11,10 +11,10 @@ import pytest
 from conftest import quick
 
 import fairneck as fn
-from fairneck.data.files import Dialect, read_table
-from fairneck.data.output import write_table
 from fairneck.data.sample import gather
 from fairneck.data.schema import Schema
+from fairneck.io.files import Dialect, read_table
+from fairneck.io.output import write_table
 
 RNG = np.random.default_rng(0)
 CLEAN = pd.DataFrame(
@@ -22,7 +22,8 @@ CLEAN = pd.DataFrame(
         "pay": RNG.uniform(500, 90_000, 60).round(2),
         "debt": np.where(np.arange(60) % 7 == 3, np.nan, RNG.integers(0, 9, 60)),
         "town": RNG.choice(["Köln", "New York, NY", "Lyon"], 60),
-        "since": pd.Timestamp("2019-01-20") + pd.to_timedelta(RNG.integers(0, 900, 60), "D"),
+        "since": pd.Timestamp("2019-01-20")
+        + pd.to_timedelta(RNG.integers(0, 900, 60), "D"),
     }
 )
 TEXT = CLEAN.to_csv(index=False)
@@ -42,7 +43,11 @@ def saved(tmp_path, text, name="table.csv", encoding="utf-8"):
 
 
 def grouped(separators):
-    return CLEAN.assign(pay=CLEAN.pay.map("{:,.2f}".format).str.translate(str.maketrans(",.", separators)))
+    return CLEAN.assign(
+        pay=CLEAN.pay.map("{:,.2f}".format).str.translate(
+            str.maketrans(",.", separators)
+        )
+    )
 
 
 SAVINGS = {
@@ -82,7 +87,12 @@ def test_other_savings_give_the_same_model_input(name, tmp_path):
         ("t.tsv.bz2", lambda path: CLEAN.to_csv(path, index=False, sep="\t")),
         ("t.csv.zip", lambda path: CLEAN.to_csv(path, index=False)),
         ("t.xlsx", lambda path: CLEAN.to_excel(path, index=False, startrow=2)),
-        ("t.jsonl", lambda path: CLEAN.to_json(path, orient="records", lines=True, date_format="iso")),
+        (
+            "t.jsonl",
+            lambda path: CLEAN.to_json(
+                path, orient="records", lines=True, date_format="iso"
+            ),
+        ),
     ],
 )
 def test_other_formats(name, write, tmp_path):
@@ -104,12 +114,17 @@ def test_other_frames(convert):
 
 
 def test_options_for_what_a_file_cannot_say(tmp_path):
-    assert_same_input(read_table(saved(tmp_path, TEXT, encoding="cp1252"), Dialect(encoding="cp1252")))
+    assert_same_input(
+        read_table(saved(tmp_path, TEXT, encoding="cp1252"), Dialect(encoding="cp1252"))
+    )
     headless = saved(tmp_path, CLEAN.to_csv(index=False, header=False))
     assert_same_input(read_table(headless, Dialect(names=list(CLEAN))))
     assert read_table(headless, Dialect(names=[])).shape == CLEAN.shape
     doubtful = saved(tmp_path, "a;b\n1.234;x\n2.500;y\n")
-    assert [read_table(doubtful, Dialect(decimal=mark)).a.iloc[0] for mark in ".,"] == ["1.234", "1234"]
+    assert [read_table(doubtful, Dialect(decimal=mark)).a.iloc[0] for mark in ".,"] == [
+        "1.234",
+        "1234",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -124,9 +139,18 @@ def test_options_for_what_a_file_cannot_say(tmp_path):
         (b'a,b,c\n1,2,3\n4,5,"6\n6,7,8\n', "quote"),
         (b"a,A \n1,2\n", "More than one column"),
         (b"a;b\n1.234;x\n2.500;y\n", "--decimal"),
-        (TEXT.replace("\n", "\n#DIV/0!,1,Lyon,2020-01-01\n", 1).encode(), r"'pay', row 2: '#DIV/0!'.*--type"),
-        (TEXT.replace("\n", "\n5,two,Lyon,2020-01-01\n", 1).encode(), r"'debt', row 2: 'two'"),
-        (TEXT.replace("\n", "\n5,2,Lyon,soon\n", 1).encode(), r"'since', row 2: 'soon'"),
+        (
+            TEXT.replace("\n", "\n#DIV/0!,1,Lyon,2020-01-01\n", 1).encode(),
+            r"'pay', row 2: '#DIV/0!'.*--type",
+        ),
+        (
+            TEXT.replace("\n", "\n5,two,Lyon,2020-01-01\n", 1).encode(),
+            r"'debt', row 2: 'two'",
+        ),
+        (
+            TEXT.replace("\n", "\n5,2,Lyon,soon\n", 1).encode(),
+            r"'since', row 2: 'soon'",
+        ),
         (b"a,b\n1,01/02/2024\n2,03/04/2024\n", r"may be %d/%m/%Y or %m/%d/%Y.*--type"),
     ],
 )
@@ -136,7 +160,10 @@ def test_what_cannot_be_read_is_named(content, message, tmp_path):
         Schema.fit(read_table(tmp_path / "table.csv"), {}, {})
 
 
-@pytest.mark.parametrize("name", ["t.parquet", "t.xlsx", "t.npy", "t.jsonl", "t.csv.gz", "t.csv.zip", "t.csv.xz"])
+@pytest.mark.parametrize(
+    "name",
+    ["t.parquet", "t.xlsx", "t.npy", "t.jsonl", "t.csv.gz", "t.csv.zip", "t.csv.xz"],
+)
 def test_a_damaged_file_is_an_input_error(name, tmp_path):
     (tmp_path / name).write_bytes(gzip.compress(TEXT.encode())[:200])
     with pytest.raises(fn.InputError, match=name):
@@ -155,26 +182,47 @@ def test_several_sheets_need_a_choice(tmp_path):
 def test_the_raw_adult_files_equal_the_packaged_ones(shared):
     for name, split in (("adult.data", "train"), ("adult.test", "test")):
         packaged = fn.load_adult(split)
-        raw, schema = read_table(shared / "adult" / name, Dialect(names=list(packaged))), Schema.fit(packaged, {}, {})
-        np.testing.assert_array_equal(schema.read(raw).words(), schema.read(packaged).words())
+        raw, schema = (
+            read_table(shared / "adult" / name, Dialect(names=list(packaged))),
+            Schema.fit(packaged, {}, {}),
+        )
+        np.testing.assert_array_equal(
+            schema.read(raw).words(), schema.read(packaged).words()
+        )
 
 
 def test_the_user_can_state_a_type():
-    table = pd.DataFrame({"zip": [10115, 75001, 10115, 90210] * 5, "day": ["01/02/2024", "03/04/2024"] * 10})
+    table = pd.DataFrame(
+        {
+            "zip": [10115, 75001, 10115, 90210] * 5,
+            "day": ["01/02/2024", "03/04/2024"] * 10,
+        }
+    )
     table["wait"] = pd.to_timedelta(np.arange(20) // 2, "h")
-    encoder = quick(fn.VIB(), column_types={"ZIP": "category", "day": "%d/%m/%Y"}).fit(table, np.arange(20) % 3)
-    assert encoder.columns_ == {"zip": "category", "day": "date: %d/%m/%Y", "wait": "number"}
+    encoder = quick(fn.VIB(), column_types={"ZIP": "category", "day": "%d/%m/%Y"}).fit(
+        table, np.arange(20) % 3
+    )
+    assert encoder.columns_ == {
+        "zip": "category",
+        "day": "date: %d/%m/%Y",
+        "wait": "number",
+    }
 
 
 def test_transform_takes_reordered_and_extra_columns_and_counts_drift(encoder, people):
     X, arguments = people[0][:100], {"ids": range(100), "key": bytes(32)}
     np.testing.assert_array_equal(
-        encoder.transform(X.iloc[:, ::-1].assign(extra=1), **arguments), encoder.transform(X, **arguments)
+        encoder.transform(X.iloc[:, ::-1].assign(extra=1), **arguments),
+        encoder.transform(X, **arguments),
     )
     with pytest.raises(fn.InputError, match="'proxy'"):
         encoder.transform(X.drop(columns="proxy"))
-    drifted = X.assign(job=X.job.mask(X.index < 7, "pilot"), skill=X.skill.mask(X.index < 3, 1e300))
-    with pytest.warns(fn.FairneckWarning, match="'skill' has 3 far out of range; 'job' has 7 unseen"):
+    drifted = X.assign(
+        job=X.job.mask(X.index < 7, "pilot"), skill=X.skill.mask(X.index < 3, 1e300)
+    )
+    with pytest.warns(
+        fn.FairneckWarning, match="'skill' has 3 far out of range; 'job' has 7 unseen"
+    ):
         assert np.isfinite(encoder.transform(drifted)).all()
 
 
@@ -189,7 +237,10 @@ def test_limits_are_refused_quickly(people):
 
 
 def test_written_text_cannot_become_a_formula(tmp_path):
-    write_table(pd.DataFrame({"=name": ["=1+1", "@x", "-2+3", "-5", "plain"], "z": -1.5}), tmp_path / "out.csv")
+    write_table(
+        pd.DataFrame({"=name": ["=1+1", "@x", "-2+3", "-5", "plain"], "z": -1.5}),
+        tmp_path / "out.csv",
+    )
     written = pd.read_csv(tmp_path / "out.csv")
     assert written["'=name"].tolist() == ["'=1+1", "'@x", "'-2+3", "-5", "plain"]
     assert (written.z == -1.5).all()

@@ -12,8 +12,8 @@ from PIL import Image
 import fairneck as fn
 from fairneck.data import images
 from fairneck.data.images import Pixels, image_sources
-from fairneck.networks.backbone import Backbone
-from fairneck.training import augmentation, embedding, loop, published
+from fairneck.neural import augmentation, embedding, loop, published
+from fairneck.neural.backbone import Backbone
 
 
 def decoded(X, size=16):
@@ -41,7 +41,13 @@ def test_every_kind_of_file_gives_the_same_picture(tmp_path):
 def test_arrays_in_every_layout():
     X = make_pictures(5)[0]
     opaque = np.concatenate([X, np.full_like(X[..., :1], 255)], axis=-1)
-    for same in (X.transpose(0, 3, 1, 2), opaque, opaque.transpose(0, 3, 1, 2), list(X), torch.from_numpy(X)):
+    for same in (
+        X.transpose(0, 3, 1, 2),
+        opaque,
+        opaque.transpose(0, 3, 1, 2),
+        list(X),
+        torch.from_numpy(X),
+    ):
         np.testing.assert_array_equal(decoded(same), X)
     for grey in (X[..., 0], X[..., :1], X[:, None, :, :, 0]):
         np.testing.assert_array_equal(decoded(grey), X[..., [0, 0, 0]])
@@ -50,55 +56,98 @@ def test_arrays_in_every_layout():
         decoded(X / 255)
 
 
-def test_unreadable_and_oversized_files_are_all_named_before_training(tmp_path, monkeypatch):
+def test_unreadable_and_oversized_files_are_all_named_before_training(
+    tmp_path, monkeypatch
+):
     monkeypatch.setattr(images, "MAX_PIXELS", 10_000)
     Image.new("RGB", (20, 20)).save(tmp_path / "good.png")
     Image.new("RGB", (200, 200)).save(tmp_path / "huge.png")
     Image.effect_noise((90, 90), 50).save(whole := io.BytesIO(), "JPEG")
     (tmp_path / "cut.jpg").write_bytes(whole.getvalue()[:900])
     (tmp_path / "text.jpg").write_text("not a picture")
-    paths = [tmp_path / name for name in ["good.png"] * 16 + ["huge.png", "cut.jpg", "text.jpg", "absent.png"]]
-    with pytest.raises(fn.InputError, match=r"(?s)4 image.*huge.png.*limit.*cut.jpg.*text.jpg.*row 19.*absent.png"):
+    paths = [
+        tmp_path / name
+        for name in ["good.png"] * 16
+        + ["huge.png", "cut.jpg", "text.jpg", "absent.png"]
+    ]
+    with pytest.raises(
+        fn.InputError,
+        match=r"(?s)4 image.*huge.png.*limit.*cut.jpg.*text.jpg.*row 19.*absent.png",
+    ):
         quick(fn.VIB(), backbone="pixels").fit(paths, np.arange(20) % 2)
 
 
-def test_a_frozen_backbone_embeds_each_image_once_and_is_saved_whole(backbone, tmp_path, monkeypatch):
+def test_a_frozen_backbone_embeds_each_image_once_and_is_saved_whole(
+    backbone, tmp_path, monkeypatch
+):
     X, y, s = make_pictures(300)
-    folder, counts, embed = shutil.copytree(backbone, tmp_path / "backbone"), [], Backbone.embed
-    monkeypatch.setattr(
-        Backbone, "embed", lambda self, pixels, *rest: counts.append(len(pixels)) or embed(self, pixels, *rest)
+    folder, counts, embed = (
+        shutil.copytree(backbone, tmp_path / "backbone"),
+        [],
+        Backbone.embed,
     )
-    template = quick(fn.RFIB(), backbone=folder, image_size=32, work_dir=tmp_path / "work")
+    monkeypatch.setattr(
+        Backbone,
+        "embed",
+        lambda self, pixels, *rest: (
+            counts.append(len(pixels)) or embed(self, pixels, *rest)
+        ),
+    )
+    template = quick(
+        fn.RFIB(), backbone=folder, image_size=32, work_dir=tmp_path / "work"
+    )
     embedding._remembered.clear()
     encoder = template.fit(X, y, sensitive_features=s)
     Z = encoder.transform(X, ids=range(300), key=bytes(32))
     embedding._remembered.clear()
-    assert len(fn.sweep(template, fn.grid(fn.RFIB, alpha=[0.2, 1]), X, y, sensitive_features=s).encoders) == 2
+    assert (
+        len(
+            fn.sweep(
+                template, fn.grid(fn.RFIB, alpha=[0.2, 1]), X, y, sensitive_features=s
+            ).encoders
+        )
+        == 2
+    )
     assert counts == [300]
     encoder.save(tmp_path / "model")
     shutil.rmtree(folder)
     embedding._remembered.clear()
     # Embeddings may differ in their last bits between batches. The noise must not.
     np.testing.assert_allclose(
-        fn.load(tmp_path / "model").transform(X[5:8], ids=[5, 6, 7], key=bytes(32)), Z[5:8], atol=0.05
+        fn.load(tmp_path / "model").transform(X[5:8], ids=[5, 6, 7], key=bytes(32)),
+        Z[5:8],
+        atol=0.05,
     )
 
 
 def test_the_backbone_uses_its_own_normalisation(backbone):
     X, y, _ = make_pictures(40)
     ours = quick(fn.VIB(), backbone=backbone, image_size=16).fit(X, y).fitted_.backbone
-    theirs = timm.create_model(f"local-dir:{backbone}", pretrained=True, num_classes=0).eval()
+    theirs = timm.create_model(
+        f"local-dir:{backbone}", pretrained=True, num_classes=0
+    ).eval()
     transform = timm.data.create_transform(
-        **timm.data.resolve_model_data_config(theirs) | {"input_size": 16, "crop_pct": 1}
+        **timm.data.resolve_model_data_config(theirs)
+        | {"input_size": 16, "crop_pct": 1}
     )
     expected = theirs(torch.stack([transform(Image.fromarray(each)) for each in X]))
-    torch.testing.assert_close(ours(torch.from_numpy(X), mixed_precision=False), expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        ours(torch.from_numpy(X), mixed_precision=False), expected, atol=1e-4, rtol=1e-4
+    )
 
 
 def test_fine_tuning_learns_and_resumes_after_a_kill(backbone, tmp_path, monkeypatch):
     (X, y, s), (X_new, y_new, _) = make_pictures(400), make_pictures(200, seed=1)
-    settings = {"backbone": backbone, "image_size": 32, "fine_tune": True, "batch_size": 32, "max_epochs": 4}
-    whole = quick(fn.RFIB(), fn.FairClassifier, **settings).fit(X, y, sensitive_features=s)
+    settings = {
+        "backbone": backbone,
+        "image_size": 32,
+        "fine_tune": True,
+        "batch_size": 32,
+        "max_epochs": 4,
+    }
+    whole = quick(fn.RFIB(), fn.FairClassifier, **settings).fit(
+        X, y, sensitive_features=s
+    )
     assert whole.score(X_new, y_new) > 0.9
     save, saved = loop._save, []
 
@@ -121,8 +170,14 @@ def test_fine_tuning_learns_and_resumes_after_a_kill(backbone, tmp_path, monkeyp
 @pytest.mark.parametrize("fine_tune", [False, True])
 def test_a_budget_on_images(backbone, fine_tune):
     (X, y, s), (X_new, y_new, s_new) = make_pictures(1500), make_pictures(600, seed=1)
-    settings = {"backbone": backbone, "max_epochs": 3, "learning_rate": 0.01} if fine_tune else {"backbone": "pixels"}
-    encoder = fn.FairEncoder(fn.Budget(0.25), image_size=16, fine_tune=fine_tune, random_state=0, **settings)
+    settings = (
+        {"backbone": backbone, "max_epochs": 3, "learning_rate": 0.01}
+        if fine_tune
+        else {"backbone": "pixels"}
+    )
+    encoder = fn.FairEncoder(
+        fn.Budget(0.25), image_size=16, fine_tune=fine_tune, random_state=0, **settings
+    )
     assert (
         encoder.fit(X, y, sensitive_features=s)
         .certify(X_new, y_new, sensitive_features=s_new)
@@ -145,9 +200,14 @@ def test_the_decoder_draws_what_z_keeps_in_the_tone_that_p_gives(tmp_path):
     )
     encoder.fit(X, private_features=s).save(tmp_path / "model")
     encoder = fn.load(tmp_path / "model")
-    dark, light = (encoder.reconstruct(X, private_features=tone).astype(float) for tone in ("dark", "light"))
+    dark, light = (
+        encoder.reconstruct(X, private_features=tone).astype(float)
+        for tone in ("dark", "light")
+    )
     assert (light - dark).mean() > 40
-    assert ((dark[:, :8].mean(axis=(1, 2, 3)) > dark[:, 8:].mean(axis=(1, 2, 3))) == y).mean() > 0.85
+    assert (
+        (dark[:, :8].mean(axis=(1, 2, 3)) > dark[:, 8:].mean(axis=(1, 2, 3))) == y
+    ).mean() > 0.85
     assert abs(encoder.reconstruct(X, private_features=s).astype(float) - X).mean() < 25
     assert encoder.generate(7, private_features="dark").shape == (7, 16, 16, 3)
     with pytest.raises(fn.InputError, match="private_features"):
@@ -156,7 +216,9 @@ def test_the_decoder_draws_what_z_keeps_in_the_tone_that_p_gives(tmp_path):
         encoder,
         X,
         private_features=s,
-        test=dict(zip(("X", "private_features"), make_pictures(200, seed=1)[::2], strict=True)),
+        test=dict(
+            zip(("X", "private_features"), make_pictures(200, seed=1)[::2], strict=True)
+        ),
     )
     assert "their reconstructions" not in report.to_html()
     assert "their reconstructions" in report.to_html(show_rows=True)
@@ -166,32 +228,56 @@ def without_a_cell(n, seed, keep_all=False):
     """Embeddings in which the group moves rows along the target's direction too."""
     rng = np.random.default_rng(seed)
     y, s = rng.random((2, n)) < 0.5
-    X = rng.normal(size=(n, 24)) + np.outer(y, [2.0] * 3 + [0] * 21) + np.outer(s, [-1, 0, 0, 3, 3] + [0] * 19)
+    X = (
+        rng.normal(size=(n, 24))
+        + np.outer(y, [2.0] * 3 + [0] * 21)
+        + np.outer(s, [-1, 0, 0, 3, 3] + [0] * 19)
+    )
     return [each[keep_all | ~(y & s)] for each in (X, y, s)]
 
 
-@pytest.mark.parametrize("objective", [fn.Budget(equalized_odds="lowest"), fn.IA(), fn.AD(2)], ids=repr)
+@pytest.mark.parametrize(
+    "objective", [fn.Budget(equalized_odds="lowest"), fn.IA(), fn.AD(2)], ids=repr
+)
 def test_a_missing_subgroup_is_served(objective):
-    (X, y, s), (X_new, y_new, s_new) = without_a_cell(4000, 0), without_a_cell(4000, 1, keep_all=True)
+    (X, y, s), (X_new, y_new, s_new) = (
+        without_a_cell(4000, 0),
+        without_a_cell(4000, 1, keep_all=True),
+    )
     plain, mended = (
         quick(each, fn.FairClassifier, max_epochs=25).fit(X, y, sensitive_features=s)
         for each in (fn.Plain(), objective)
     )
-    before, after = (each.predict(X_new[y_new & s_new]).mean() for each in (plain, mended))
+    before, after = (
+        each.predict(X_new[y_new & s_new]).mean() for each in (plain, mended)
+    )
     assert before < 0.7
     assert after > (before + 0.05 if isinstance(objective, fn.AD) else 0.85)
     if isinstance(objective, fn.Budget):
         assert np.isnan(mended.certificate_.equalized_odds)
-        assert "equalized odds gap is not certified: there are no rows for True with True" in str(mended.certificate_)
+        assert (
+            "equalized odds gap is not certified: there are no rows for True with True"
+            in str(mended.certificate_)
+        )
 
 
 def test_a_missing_subgroup_in_a_table_and_in_an_encoder():
-    (X, y, s), (X_new, y_new, s_new) = without_a_cell(4000, 0), without_a_cell(4000, 1, keep_all=True)
+    (X, y, s), (X_new, y_new, s_new) = (
+        without_a_cell(4000, 0),
+        without_a_cell(4000, 1, keep_all=True),
+    )
     budget = fn.Budget(equalized_odds="lowest")
-    model = fn.FairClassifier(budget, random_state=0).fit(X[:, :8], y, sensitive_features=s)
+    model = fn.FairClassifier(budget, random_state=0).fit(
+        X[:, :8], y, sensitive_features=s
+    )
     assert model.predict(X_new[y_new & s_new, :8]).mean() > 0.7
-    mean = channel_of(fn.FairEncoder(budget, random_state=0).fit(X, y, sensitive_features=s), pd.DataFrame(X_new))[0]
-    missing, positive, negative = (mean[rows].mean(axis=0) for rows in (y_new & s_new, y_new & ~s_new, ~y_new))
+    mean = channel_of(
+        fn.FairEncoder(budget, random_state=0).fit(X, y, sensitive_features=s),
+        pd.DataFrame(X_new),
+    )[0]
+    missing, positive, negative = (
+        mean[rows].mean(axis=0) for rows in (y_new & s_new, y_new & ~s_new, ~y_new)
+    )
     assert np.linalg.norm(missing - positive) < np.linalg.norm(missing - negative) / 2
 
 
@@ -199,12 +285,22 @@ def test_augmentation_of_pixels_trains_end_to_end(backbone):
     X, y, s = make_pictures(400)
     rows = ~(y & (s == "dark"))
     model = quick(
-        fn.IA(fn.AD(base=fn.RFIB())), fn.FairClassifier, backbone=backbone, image_size=16, fine_tune=True, batch_size=32
+        fn.IA(fn.AD(base=fn.RFIB())),
+        fn.FairClassifier,
+        backbone=backbone,
+        image_size=16,
+        fine_tune=True,
+        batch_size=32,
     )
-    assert model.fit(X[rows], y[rows], sensitive_features=s[rows]).predict(X[~rows]).mean() > 0.8
+    assert (
+        model.fit(X[rows], y[rows], sensitive_features=s[rows]).predict(X[~rows]).mean()
+        > 0.8
+    )
 
 
-def test_rows_added_on_a_frozen_backbone_get_the_embedding_and_the_tone_of_their_new_group(monkeypatch):
+def test_rows_added_on_a_frozen_backbone_get_the_embedding_and_the_tone_of_their_new_group(
+    monkeypatch,
+):
     X, y, s = make_pictures(400)
     rows = ~(y & (s == "dark"))
     problems = []
@@ -214,11 +310,16 @@ def test_rows_added_on_a_frozen_backbone_get_the_embedding_and_the_tone_of_their
         return problems[-1]
 
     monkeypatch.setattr(published, "augmented", keep_problem)
-    quick(fn.IA(base=fn.RFPIB()), backbone="pixels", max_epochs=1).fit(X[rows], y[rows], sensitive_features=s[rows])
+    quick(fn.IA(base=fn.RFPIB()), backbone="pixels", max_epochs=1).fit(
+        X[rows], y[rows], sensitive_features=s[rows]
+    )
     sample = problems[0].cohort.sample
     is_dark = sample.sensitive.iloc[:, 0].to_numpy() == "dark"
     is_added = np.arange(len(sample)) >= rows.sum()
-    for brightness in (problems[0].table.numbers.mean(axis=1), sample.images[:].mean(axis=(1, 2, 3))):
+    for brightness in (
+        problems[0].table.numbers.mean(axis=1),
+        sample.images[:].mean(axis=(1, 2, 3)),
+    ):
         dark = brightness[is_dark & ~is_added].mean()
         light = brightness[~is_dark & ~is_added].mean()
         assert brightness[is_dark & is_added].mean() < (dark + light) / 2
@@ -227,7 +328,10 @@ def test_rows_added_on_a_frozen_backbone_get_the_embedding_and_the_tone_of_their
 def test_images_with_no_index_pair_with_any_series_by_position():
     X, y, _ = make_pictures(200)
     y = pd.Series(y, index=np.arange(200)[::-1] + 7)
-    assert quick(fn.VIB(), fn.FairClassifier, backbone="pixels").fit(X, y).score(X, y) > 0.9
+    assert (
+        quick(fn.VIB(), fn.FairClassifier, backbone="pixels").fit(X, y).score(X, y)
+        > 0.9
+    )
 
 
 def test_an_unknown_backbone_names_the_mend():
@@ -240,7 +344,9 @@ def test_the_command_line_reads_paths_beside_the_table(run, backbone, tmp_path):
     for at, pixels in enumerate(X):
         Image.fromarray(pixels).save(tmp_path / f"{at}.png")
     table = tmp_path / "faces.csv"
-    pd.DataFrame({"path": [f"{at}.png" for at in range(200)], "up": y, "tone": s}).to_csv(table, index=False)
+    pd.DataFrame(
+        {"path": [f"{at}.png" for at in range(200)], "up": y, "tone": s}
+    ).to_csv(table, index=False)
     options = [
         "--images",
         "path",
@@ -254,29 +360,72 @@ def test_the_command_line_reads_paths_beside_the_table(run, backbone, tmp_path):
         "--max-epochs",
         2,
     ]
-    assert run("fit", table, "--target", "up", "--sensitive", "tone", *options, "--out", tmp_path / "out")[0] == 0
+    assert (
+        run(
+            "fit",
+            table,
+            "--target",
+            "up",
+            "--sensitive",
+            "tone",
+            *options,
+            "--out",
+            tmp_path / "out",
+        )[0]
+        == 0
+    )
     assert sorted(each.name for each in (tmp_path / "out").iterdir()) == [
         "model.fairneck",
         "report.html",
         "report.json",
     ]
-    assert run("transform", tmp_path / "out/model.fairneck", table, "--out", tmp_path / "z.npy")[0] == 0
+    assert (
+        run(
+            "transform",
+            tmp_path / "out/model.fairneck",
+            table,
+            "--out",
+            tmp_path / "z.npy",
+        )[0]
+        == 0
+    )
     assert np.load(tmp_path / "z.npy").shape == (200, 64)
-    assert run("skin-tone", table, "--images", "path", "--scale", "thesis", "--out", tmp_path / "toned.csv")[0] == 0
+    assert (
+        run(
+            "skin-tone",
+            table,
+            "--images",
+            "path",
+            "--scale",
+            "thesis",
+            "--out",
+            tmp_path / "toned.csv",
+        )[0]
+        == 0
+    )
     toned = pd.read_csv(tmp_path / "toned.csv").groupby("tone").ita.mean()
     assert toned["dark"] < toned["light"]
 
 
 def test_skin_tone_of_a_known_colour():
     # This sRGB colour has L* = 66.6 and b* = 27.7 in CIE-Lab under D65.
-    assert fn.skin_tone(np.full((1, 40, 40, 3), [200, 151, 113], dtype=np.uint8))[0] == pytest.approx(31, abs=1)
+    assert fn.skin_tone(np.full((1, 40, 40, 3), [200, 151, 113], dtype=np.uint8))[
+        0
+    ] == pytest.approx(31, abs=1)
 
 
 @pytest.mark.parametrize(
     ("table", "kind", "threshold", "agreement"),
-    [("celeba/train.csv", "face", 28, 0.83), ("eyepacs/published_ita.csv", "retina", 19, 0.75)],
+    [
+        ("celeba/train.csv", "face", 28, 0.83),
+        ("eyepacs/published_ita.csv", "retina", 19, 0.75),
+    ],
 )
 def test_skin_tone_agrees_with_the_thesis(shared, table, kind, threshold, agreement):
     rows = pd.read_csv(shared / table)[-300:]
-    angles = fn.skin_tone([(shared / table).parent / name for name in rows.file], kind, "thesis")
-    assert ((angles <= threshold) == (rows.published_ita <= threshold)).mean() > agreement
+    angles = fn.skin_tone(
+        [(shared / table).parent / name for name in rows.file], kind, "thesis"
+    )
+    assert (
+        (angles <= threshold) == (rows.published_ita <= threshold)
+    ).mean() > agreement

@@ -10,7 +10,7 @@ import safetensors.numpy
 from conftest import quick
 
 import fairneck as fn
-from fairneck.estimators import model_file
+from fairneck.models import model_file
 
 
 def parts(path):
@@ -20,7 +20,9 @@ def parts(path):
 
 def rewrite(path, header, arrays):
     """With a checksum that matches, as someone who edits the file on purpose would."""
-    safetensors.numpy.save_file(arrays, path, header | {"sha256": model_file._digest(header["model"], arrays)})
+    safetensors.numpy.save_file(
+        arrays, path, header | {"sha256": model_file._digest(header["model"], arrays)}
+    )
 
 
 def test_another_process_gets_the_same_answers(classifier, people, tmp_path):
@@ -33,9 +35,11 @@ def test_another_process_gets_the_same_answers(classifier, people, tmp_path):
 
 def test_settings_and_certificate_survive(budgeted, people, tmp_path):
     X, y, s = people
-    nested = quick(fn.AD(base=fn.RFIB(alpha=np.float64(0.5))), hidden=(7, 5), column_types={"hours": "number"}).fit(
-        X, y, sensitive_features=s
-    )
+    nested = quick(
+        fn.AD(base=fn.RFIB(alpha=np.float64(0.5))),
+        hidden=(7, 5),
+        column_types={"hours": "number"},
+    ).fit(X, y, sensitive_features=s)
     for model in (budgeted, nested):
         model.save(tmp_path / "model")
         loaded = fn.load(tmp_path / "model")
@@ -47,7 +51,14 @@ def test_settings_and_certificate_survive(budgeted, people, tmp_path):
 def test_truncated_altered_and_foreign_files_get_a_clear_error(budgeted, tmp_path):
     budgeted.save(path := tmp_path / "model")
     whole, rng = path.read_bytes(), random.Random(0)
-    contents = [b"", whole[:5], whole[:-1], whole + b"0", b"\xff" * 64, safetensors.numpy.save({"a": np.zeros(1)})]
+    contents = [
+        b"",
+        whole[:5],
+        whole[:-1],
+        whole + b"0",
+        b"\xff" * 64,
+        safetensors.numpy.save({"a": np.zeros(1)}),
+    ]
     for at in rng.sample(range(len(whole)), 60):
         contents.append(whole[:at] + bytes([whole[at] ^ 0x15]) + whole[at + 1 :])
     for content in contents:
@@ -72,25 +83,51 @@ def test_a_newer_file_asks_for_an_upgrade(encoder, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["encoder", "budgeted", "classifier"])
-def test_a_file_with_nonsense_inside_is_refused_or_works(name, request, people, tmp_path):
+def test_a_file_with_nonsense_inside_is_refused_or_works(
+    name, request, people, tmp_path
+):
     request.getfixturevalue(name).save(path := tmp_path / "model")
     (header, arrays), rng, refused = parts(path), random.Random(0), 0
 
     def places(node):
-        for key in node if isinstance(node, dict) else range(min(3, len(node))) if isinstance(node, list) else ():
+        for key in (
+            node
+            if isinstance(node, dict)
+            else range(min(3, len(node)))
+            if isinstance(node, list)
+            else ()
+        ):
             yield node, key
             yield from places(node[key])
 
     for _ in range(250):
         model = json.loads(header["model"])
         node, key = rng.choice(list(places(model)))
-        node[key] = rng.choice([None, -1, 0, 10**11, "0", "os.system", [], [10**11], {}, {"type": "Scorer"}, 1.5])
+        node[key] = rng.choice(
+            [
+                None,
+                -1,
+                0,
+                10**11,
+                "0",
+                "os.system",
+                [],
+                [10**11],
+                {},
+                {"type": "Scorer"},
+                1.5,
+            ]
+        )
         rewrite(path, header | {"model": json.dumps(model)}, arrays)
         try:
             loaded = fn.load(path)
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr("warnings.warn", lambda *_, **__: None)
-                assert np.isfinite((loaded.predict_proba if loaded.decides else loaded.transform)(people[0][:20])).all()
+                assert np.isfinite(
+                    (loaded.predict_proba if loaded.decides else loaded.transform)(
+                        people[0][:20]
+                    )
+                ).all()
         except fn.InputError:
             refused += 1
     assert refused > 100
@@ -101,5 +138,8 @@ def test_a_kill_during_save_leaves_the_old_file_whole(encoder, budgeted, tmp_pat
     budgeted.save(tmp_path / "new")
     before = (tmp_path / "old").read_bytes()
     code = "import os, fairneck; os.fsync = lambda _: os.kill(os.getpid(), 9); fairneck.load('new').save('old')"
-    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode in (9, -9)
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode in (
+        9,
+        -9,
+    )
     assert (tmp_path / "old").read_bytes() == before

@@ -17,7 +17,7 @@ import fairneck as fn
 from fairneck import openmp
 from fairneck.cli.app import app
 from fairneck.evaluation import learners
-from fairneck.training import loop
+from fairneck.neural import loop
 
 
 @pytest.fixture
@@ -41,7 +41,13 @@ def test_on_macos_lightgbm_keeps_to_one_thread(macos, people, monkeypatch):
             fn.FairClassifier(random_state=0).fit(X, y, sensitive_features=s)
 
     def fit_large_attacker():
-        learners.fit_classifier("boosted trees", np.zeros((50_000, 100), np.float32), np.arange(50_000) % 2, 2, 0)
+        learners.fit_classifier(
+            "boosted trees",
+            np.zeros((50_000, 100), np.float32),
+            np.arange(50_000) % 2,
+            2,
+            0,
+        )
 
     monkeypatch.setattr(lightgbm.Booster, "__init__", note_threads)
     for fit in (fit_budget, fit_large_attacker):
@@ -50,17 +56,24 @@ def test_on_macos_lightgbm_keeps_to_one_thread(macos, people, monkeypatch):
         assert set(threads) == {1}
 
 
-def test_on_macos_pytorch_is_loaded_first_and_a_missing_libomp_is_named(macos, monkeypatch):
+def test_on_macos_pytorch_is_loaded_first_and_a_missing_libomp_is_named(
+    macos, monkeypatch
+):
     imported = []
 
     def import_without_libomp(name):
         imported.append(name)
         if name == "lightgbm":
-            raise OSError("dlopen(lib_lightgbm.dylib, 0x0006): Library not loaded: @rpath/libomp.dylib")
+            raise OSError(
+                "dlopen(lib_lightgbm.dylib, 0x0006): Library not loaded: @rpath/libomp.dylib"
+            )
 
     monkeypatch.setattr(openmp, "import_module", import_without_libomp)
     with pytest.raises(fn.InputError, match="brew install libomp"):
-        fn.audit(np.arange(400.0).reshape(200, 2) ** 0.5, sensitive_features=np.arange(200) % 2)
+        fn.audit(
+            np.arange(400.0).reshape(200, 2) ** 0.5,
+            sensitive_features=np.arange(200) % 2,
+        )
     assert imported == ["torch", "lightgbm"]
 
 
@@ -75,21 +88,34 @@ def test_a_saved_model_decides_without_lightgbm(classifier, people, tmp_path):
     assert list(map(int, found)) == classifier.predict(people[0]).tolist()
 
 
-@pytest.mark.skipif(sys.platform == "darwin", reason="psutil cannot list mapped files there")
+@pytest.mark.skipif(
+    sys.platform == "darwin", reason="psutil cannot list mapped files there"
+)
 @pytest.mark.filterwarnings("ignore:The model has collapsed")
-def test_a_resumed_checkpoint_is_not_mapped_since_windows_could_not_replace_it(backbone, tmp_path, monkeypatch):
+def test_a_resumed_checkpoint_is_not_mapped_since_windows_could_not_replace_it(
+    backbone, tmp_path, monkeypatch
+):
     save = loop._save
     was_mapped = []
 
     def save_and_stop_once(path, *rest):
-        was_mapped.append(any(path.name in each.path for each in psutil.Process().memory_maps()))
+        was_mapped.append(
+            any(path.name in each.path for each in psutil.Process().memory_maps())
+        )
         save(path, *rest)
         if len(was_mapped) == 1:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(loop, "_save", save_and_stop_once)
     X, y, _ = make_pictures(100)
-    encoder = quick(fn.VIB(), backbone=backbone, image_size=16, fine_tune=True, max_epochs=2, work_dir=tmp_path)
+    encoder = quick(
+        fn.VIB(),
+        backbone=backbone,
+        image_size=16,
+        fine_tune=True,
+        max_epochs=2,
+        work_dir=tmp_path,
+    )
     with pytest.raises(KeyboardInterrupt):
         encoder.fit(X, y)
     encoder.fit(X, y)
@@ -99,9 +125,13 @@ def test_a_resumed_checkpoint_is_not_mapped_since_windows_could_not_replace_it(b
 def test_a_vision_transformer_from_a_folder_is_resized_saved_and_loaded(tmp_path):
     torch.manual_seed(0)
     network = timm.create_model("test_vit", depth=1)
-    timm.models.save_for_hf(network, tmp_path / "vit", model_args={"depth": 1}, safe_serialization=True)
+    timm.models.save_for_hf(
+        network, tmp_path / "vit", model_args={"depth": 1}, safe_serialization=True
+    )
     X, y, _ = make_pictures(100)
-    model = quick(fn.VIB(), fn.FairClassifier, backbone=tmp_path / "vit", image_size=32).fit(X, y)
+    model = quick(
+        fn.VIB(), fn.FairClassifier, backbone=tmp_path / "vit", image_size=32
+    ).fit(X, y)
     model.save(tmp_path / "model")
     loaded = fn.load(tmp_path / "model").fitted_.backbone
     assert len(loaded.network.blocks) == 1
@@ -114,7 +144,9 @@ def test_a_model_of_images_is_exported(tmp_path):
     X, y, _ = make_pictures(100)
     model = quick(fn.VIB(), fn.FairClassifier, backbone="pixels").fit(X, y)
     model.export(tmp_path / "model.onnx")
-    probabilities = onnxruntime.InferenceSession(os.fspath(tmp_path / "model.onnx")).run(None, {"images": X})[1]
+    probabilities = onnxruntime.InferenceSession(
+        os.fspath(tmp_path / "model.onnx")
+    ).run(None, {"images": X})[1]
     np.testing.assert_allclose(probabilities, model.predict_proba(X), atol=1e-4)
 
 
@@ -128,7 +160,17 @@ def test_every_command_prints_its_help(command, run):
 def test_the_command_line_fits_a_budget_and_draws_its_report(run, tmp_path):
     pd.concat(make_people(3000), axis=1).to_csv(tmp_path / "people.csv", index=False)
     roles = ["--target", "hired", "--sensitive", "sex"]
-    code, _, errors = run("fit", tmp_path / "people.csv", *roles, "--max-dp", 0.25, "--out", tmp_path / "out")
+    code, _, errors = run(
+        "fit",
+        tmp_path / "people.csv",
+        *roles,
+        "--max-dp",
+        0.25,
+        "--out",
+        tmp_path / "out",
+    )
     assert code == 0, errors
     assert "data:image/" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
-    assert fn.load(tmp_path / "out/model.fairneck").certificate_.demographic_parity == 0.25
+    assert (
+        fn.load(tmp_path / "out/model.fairneck").certificate_.demographic_parity == 0.25
+    )

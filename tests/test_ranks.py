@@ -15,15 +15,26 @@ from PIL import Image
 
 import fairneck as fn
 from fairneck.cli.app import main
-from fairneck.networks import backbone as backbone_module
-from fairneck.training import loop
+from fairneck.neural import backbone as backbone_module
+from fairneck.neural import loop
 
 
 def fit(backbone, **settings):
     """The batches are odd, so the shares differ, and the leak term weighs as much as the target."""
     X, y, s = make_pictures(150)
-    sizes = {"image_size": 16, "batch_size": 45, "max_epochs": 2, "learning_rate": 1e-4, "random_state": 0}
-    encoder = fn.FairEncoder(fn.Objective(beta1=30, parity=3000), backbone=backbone, fine_tune=True, **sizes | settings)
+    sizes = {
+        "image_size": 16,
+        "batch_size": 45,
+        "max_epochs": 2,
+        "learning_rate": 1e-4,
+        "random_state": 0,
+    }
+    encoder = fn.FairEncoder(
+        fn.Objective(beta1=30, parity=3000),
+        backbone=backbone,
+        fine_tune=True,
+        **sizes | settings,
+    )
     return encoder.fit(X, y, sensitive_features=s)
 
 
@@ -33,20 +44,37 @@ def on_each_rank(backbone, folder):
     fit(backbone).save(folder / f"rank{rank}")
     fit(backbone, random_state=None).save(folder / f"unseeded{rank}")
     # The first rank's checkpoint after one epoch is kept from being removed, and a second run starts from it.
-    loop._save = lambda path, *rest: None if (kept := path.with_suffix(".kept")).exists() else save(kept, *rest)
+    loop._save = lambda path, *rest: (
+        None if (kept := path.with_suffix(".kept")).exists() else save(kept, *rest)
+    )
     fit(backbone, work_dir=folder / f"work{rank}")
     for kept in (folder / f"work{rank}").glob("*.kept"):
         kept.rename(kept.with_suffix(".safetensors"))
-    loop._save = lambda *_: (folder / "epochs").write_text((folder / "epochs").read_text() + "+")
+    loop._save = lambda *_: (folder / "epochs").write_text(
+        (folder / "epochs").read_text() + "+"
+    )
     fit(backbone, work_dir=folder / f"work{rank}").save(folder / f"resumed{rank}")
     loop._save = save
     with pytest.raises(fn.InputError, match="different rows or settings"):
         fit(backbone, max_epochs=1 + rank)
     words = f"fit {folder}/table.csv --images file --target y --sensitive s --method cfb --fine-tune --max-epochs 1"
-    main([*words.split(), "--backbone", backbone, "--image-size", "16", "--out", f"{folder}/out"])
+    main(
+        [
+            *words.split(),
+            "--backbone",
+            backbone,
+            "--image-size",
+            "16",
+            "--out",
+            f"{folder}/out",
+        ]
+    )
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it names the loopback interface as POSIX systems do")
+@pytest.mark.skipif(
+    sys.platform == "win32",
+    reason="it names the loopback interface as POSIX systems do",
+)
 def test_two_ranks_train_as_one_process_does(backbone, tmp_path, monkeypatch):
     X, y, s = make_pictures(160)
     for row, pixels in enumerate(X):
@@ -56,12 +84,11 @@ def test_two_ranks_train_as_one_process_does(backbone, tmp_path, monkeypatch):
     )
     (tmp_path / "epochs").touch()
     with socket.create_server(("127.0.0.1", 0)) as free:
-        launch = (
-            f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free.getsockname()[1]}"
-        )
+        launch = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free.getsockname()[1]}"
     ran = subprocess.run(
         [sys.executable, *launch.split(), __file__, backbone, tmp_path],
-        env=os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
+        env=os.environ
+        | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
         capture_output=True,
         text=True,
         timeout=300,
@@ -74,18 +101,37 @@ def test_two_ranks_train_as_one_process_does(backbone, tmp_path, monkeypatch):
         "report.json",
     ]
     saved = {path.name: fn.load(path).fitted_ for path in tmp_path.glob("[ru]*[01]")}
-    assert len({saved[name].fingerprint for name in ("rank0", "rank1", "resumed0", "resumed1")}) == 1
+    assert (
+        len(
+            {
+                saved[name].fingerprint
+                for name in ("rank0", "rank1", "resumed0", "resumed1")
+            }
+        )
+        == 1
+    )
     assert (tmp_path / "epochs").read_text() == "+"
-    assert saved["unseeded0"].fingerprint == saved["unseeded1"].fingerprint != saved["rank0"].fingerprint
+    assert (
+        saved["unseeded0"].fingerprint
+        == saved["unseeded1"].fingerprint
+        != saved["rank0"].fingerprint
+    )
     monkeypatch.setattr(backbone_module, "_gains_from_bfloat16", lambda _: False)
-    alone, first = fit(backbone).fitted_, backbone_module.pretrained(backbone, 16, None).state_dict()
+    alone, first = (
+        fit(backbone).fitted_,
+        backbone_module.pretrained(backbone, 16, None).state_dict(),
+    )
     for name, losses in alone.history.items():
         np.testing.assert_allclose(saved["rank0"].history[name], losses, rtol=1e-3)
     # The change that training made is compared, since the weights themselves would agree with no training at all.
     for suffix in ("weight", "running_var"):
         one, two = (
             torch.cat(
-                [(each.backbone.state_dict()[name] - first[name]).flatten() for name in first if name.endswith(suffix)]
+                [
+                    (each.backbone.state_dict()[name] - first[name]).flatten()
+                    for name in first
+                    if name.endswith(suffix)
+                ]
             )
             for each in (alone, saved["rank0"])
         )

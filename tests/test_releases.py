@@ -17,8 +17,12 @@ TOLERANCES = {"encoder_of_images_fine_tuned": 0.05, "decode": 1, "generate": 1}
 pytestmark = pytest.mark.filterwarnings("ignore::fairneck.errors.FairneckWarning")
 
 
-@pytest.mark.parametrize("saved_again", [False, True], ids=["as_released", "saved_again"])
-@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+@pytest.mark.parametrize(
+    "saved_again", [False, True], ids=["as_released", "saved_again"]
+)
+@pytest.mark.parametrize(
+    "path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
 def test_a_released_model_keeps_its_answers(path, saved_again, tmp_path):
     pinned = json.loads((path.parent / "answers.json").read_text())[path.stem]
     model = fn.load(path)
@@ -33,7 +37,9 @@ def test_a_released_model_keeps_its_answers(path, saved_again, tmp_path):
         tolerance = TOLERANCES.get(path.stem, TOLERANCES.get(call, 2e-5))
         np.testing.assert_allclose(found[call], expected, atol=tolerance, err_msg=call)
 
-    assert "".join(repr(model.objective).split()) == "".join(pinned["objective"].split())
+    assert "".join(repr(model.objective).split()) == "".join(
+        pinned["objective"].split()
+    )
     assert model.columns_ == pinned["columns"]
     assert model.n_fitted_rows_ == pinned["n_fitted_rows"]
     for name, expected in (pinned["certificate"] or {}).items():

@@ -10,7 +10,13 @@ import pytest
 from PIL import Image
 
 import fairneck as fn
-from fairneck.experiments import image_sets, probing, recipes, thesis_figures, thesis_tables
+from fairneck.experiments import (
+    image_sets,
+    probing,
+    recipes,
+    thesis_figures,
+    thesis_tables,
+)
 from fairneck.experiments.published import published
 from fairneck.experiments.study import Study
 
@@ -20,7 +26,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::fairneck.errors.FairneckWarning
 def save_picture(path, is_up, is_dark, rng):
     """Brighter above or below, on either side of the thesis's thresholds of skin tone."""
     values = (
-        (40 if is_dark else 170) + 40 * (is_up == (np.arange(16) < 8))[:, None, None] + rng.normal(0, 6, (16, 16, 3))
+        (40 if is_dark else 170)
+        + 40 * (is_up == (np.arange(16) < 8))[:, None, None]
+        + rng.normal(0, 6, (16, 16, 3))
     )
     path.parent.mkdir(exist_ok=True)
     Image.fromarray(values.clip(0, 255).astype(np.uint8)).save(path, "JPEG")
@@ -28,13 +36,19 @@ def save_picture(path, is_up, is_dark, rng):
 
 @pytest.fixture(autouse=True)
 def tiny(monkeypatch):
-    monkeypatch.setattr(thesis_tables, "_REDUCED", {"backbone": "pixels", "image_size": 16, "max_epochs": 3})
+    monkeypatch.setattr(
+        thesis_tables,
+        "_REDUCED",
+        {"backbone": "pixels", "image_size": 16, "max_epochs": 3},
+    )
 
 
 @pytest.fixture(scope="module")
 def faces(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("faces"), np.random.default_rng(0)
-    table = pd.DataFrame(rng.integers(2, size=(400, 3)), columns=["old", "dark_skin", "female"])
+    table = pd.DataFrame(
+        rng.integers(2, size=(400, 3)), columns=["old", "dark_skin", "female"]
+    )
     table["file"] = [f"img_align_celeba/{row}.jpg" for row in table.index]
     for row in table.itertuples():
         save_picture(folder / row.file, row.old, row.dark_skin, rng)
@@ -52,7 +66,9 @@ def retinas(tmp_path_factory):
         is_ill, is_dark = rng.random(2) < (0.35, 0.3)
         for eye in ("left", "right"):
             save_picture(folder / f"train/{patient}_{eye}.jpeg", is_ill, is_dark, rng)
-            rows.append((f"{patient}_{eye}", 3 * is_ill, "Black" if is_dark else "White"))
+            rows.append(
+                (f"{patient}_{eye}", 3 * is_ill, "Black" if is_dark else "White")
+            )
     table = pd.DataFrame(rows, columns=["image", "level", "ethnicity"])
     table[["image", "level"]].to_csv(folder / "trainLabels.csv", index=False)
     table[:80:2][["image", "ethnicity"]].to_csv(folder / "ethnicity.csv", index=False)
@@ -60,7 +76,9 @@ def retinas(tmp_path_factory):
 
 
 def reduced(name, out, **settings):
-    table = fn.reproduce(name, out, **{"scale": "reduced", "n_seeds": 1, "progress": False} | settings)
+    table = fn.reproduce(
+        name, out, **{"scale": "reduced", "n_seeds": 1, "progress": False} | settings
+    )
     assert set(published(name)) <= set(zip(table.method, table.metric, strict=True))
     return table.set_index(["method", "metric"])["mean"]
 
@@ -68,21 +86,38 @@ def reduced(name, out, **settings):
 def test_vfib_on_adult_from_the_command_line(run, tmp_path, monkeypatch):
     everyone = fn.load_adult
     # The first 30,000 complete rows train, so this leaves a small test set, and a quick t-SNE.
-    monkeypatch.setattr(fn, "load_adult", lambda split: everyone(split)[: 400 if split == "test" else None])
+    monkeypatch.setattr(
+        fn,
+        "load_adult",
+        lambda split: everyone(split)[: 400 if split == "test" else None],
+    )
     monkeypatch.setattr("fairneck.experiments.vfib._REDUCED_EPOCHS", 4)
-    code, printed, _ = run("reproduce", "vfib-adult", "--out", tmp_path, "--scale", "reduced", "--n-seeds", 1)
+    code, printed, _ = run(
+        "reproduce",
+        "vfib-adult",
+        "--out",
+        tmp_path,
+        "--scale",
+        "reduced",
+        "--n-seeds",
+        1,
+    )
     table = pd.read_csv(tmp_path / "results.csv")
     assert (code, list(table)) == (0, ["method", "metric", "mean", "sd", "published"])
     table = table.set_index(["method", "metric"])
     assert table.loc[("VFIB", "accuracy_y"), "published"] == 0.8406
     assert table.loc[("VFIB", "accuracy_y"), "mean"] > 0.78
-    assert table.loc[("Y alone", "accuracy_s"), "mean"] == pytest.approx(0.618, abs=0.05)
+    assert table.loc[("Y alone", "accuracy_s"), "mean"] == pytest.approx(
+        0.618, abs=0.05
+    )
     assert "(84.1)" in printed
     assert (tmp_path / "vfae-t-sne-by-s.png").read_bytes().startswith(b"\x89PNG")
     assert "paper 84.1" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
-def test_a_table_has_every_method_and_resumes_where_it_was_stopped(faces, tmp_path, monkeypatch):
+def test_a_table_has_every_method_and_resumes_where_it_was_stopped(
+    faces, tmp_path, monkeypatch
+):
     sweep, calls = fn.sweep, []
 
     def stopping(*arguments, **named):
@@ -100,25 +135,62 @@ def test_a_table_has_every_method_and_resumes_where_it_was_stopped(faces, tmp_pa
     assert results.equals(reduced("table-5.3", tmp_path, data=faces))
     assert len(calls) == 10
     table = results.unstack()
-    assert {"Baseline", "AD", "IA", "IB", "CFB", "RFIB(0.4, 1, 30)", "RFPIB", "Budget"} <= set(table.index)
-    assert table[["accuracy_s", "attacker_accuracy_s", "certified_accuracy_s"]].notna().all(axis=None)
-    gain = table.accuracy_y - table.accuracy_y["Baseline"] - table.accuracy_gap + table.accuracy_gap["Baseline"]
+    assert {
+        "Baseline",
+        "AD",
+        "IA",
+        "IB",
+        "CFB",
+        "RFIB(0.4, 1, 30)",
+        "RFPIB",
+        "Budget",
+    } <= set(table.index)
+    assert (
+        table[["accuracy_s", "attacker_accuracy_s", "certified_accuracy_s"]]
+        .notna()
+        .all(axis=None)
+    )
+    gain = (
+        table.accuracy_y
+        - table.accuracy_y["Baseline"]
+        - table.accuracy_gap
+        + table.accuracy_gap["Baseline"]
+    )
     assert table["cai_0.5"].fillna(0).to_numpy() == pytest.approx(gain.to_numpy() / 2)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="symbolic links need a privilege there")
+@pytest.mark.skipif(
+    sys.platform == "win32", reason="symbolic links need a privilege there"
+)
 def test_the_thesis_split_is_drawn_from_celebas_own_folder(shared, tmp_path):
     for name in ("img_align_celeba", "list_attr_celeba.txt"):
         (tmp_path / name).symlink_to(shared / "celeba" / name)
-    images = image_sets.load(Study(tmp_path / "out", tmp_path, None, False, [0], False), image_sets.CELEBA)
-    assert images.test.groupby(["old", "dark_skin", "female"]).size().tolist() == [100] * 8
-    assert set(images.train.groupby(["old", "dark_skin"]).groups) == {(0, 0), (0, 1), (1, 0)}
+    images = image_sets.load(
+        Study(tmp_path / "out", tmp_path, None, False, [0], False), image_sets.CELEBA
+    )
+    assert (
+        images.test.groupby(["old", "dark_skin", "female"]).size().tolist() == [100] * 8
+    )
+    assert set(images.train.groupby(["old", "dark_skin"]).groups) == {
+        (0, 0),
+        (0, 1),
+        (1, 0),
+    }
     assert not set(images.train.file) & set(images.test.file)
 
 
 def test_other_rows_are_not_answered_from_memory():
-    sides = [probing.Side(np.arange(4.0)[:, None] + shift, np.arange(4) % 2, np.arange(4) // 2) for shift in (0, 1)]
-    digests = [probing.Split(*sides), probing.Split(*sides[::-1]), probing.Split(*sides, taught={"y": sides[0].s})]
+    sides = [
+        probing.Side(
+            np.arange(4.0)[:, None] + shift, np.arange(4) % 2, np.arange(4) // 2
+        )
+        for shift in (0, 1)
+    ]
+    digests = [
+        probing.Split(*sides),
+        probing.Split(*sides[::-1]),
+        probing.Split(*sides, taught={"y": sides[0].s}),
+    ]
     assert len({each.digest for each in digests}) == 3
 
 
@@ -130,12 +202,21 @@ def test_the_privacy_table_sets_the_spread_beside_each_mean(retinas, tmp_path):
     assert spreads.max() > 0
 
 
-def test_patients_with_an_ethnicity_label_are_tested_and_never_train(retinas, tmp_path, monkeypatch):
+def test_patients_with_an_ethnicity_label_are_tested_and_never_train(
+    retinas, tmp_path, monkeypatch
+):
     splits = []
-    monkeypatch.setattr(thesis_tables, "compare", lambda *given: splits.append(given[3]) or probing.compare(*given))
-    results = reduced("table-5.2", tmp_path, data=retinas, labels=retinas / "ethnicity.csv")
+    monkeypatch.setattr(
+        thesis_tables,
+        "compare",
+        lambda *given: splits.append(given[3]) or probing.compare(*given),
+    )
+    results = reduced(
+        "table-5.2", tmp_path, data=retinas, labels=retinas / "ethnicity.csv"
+    )
     train, test = (
-        {int(Path(file).name.split("_")[0]) for file in side.X} for side in (splits[0].train, splits[0].test)
+        {int(Path(file).name.split("_")[0]) for file in side.X}
+        for side in (splits[0].train, splits[0].test)
     )
     assert test == set(range(40))
     assert min(train) >= 40
@@ -145,13 +226,27 @@ def test_patients_with_an_ethnicity_label_are_tested_and_never_train(retinas, tm
 
 
 def test_alpha_curves_and_decoded_faces(faces, tmp_path, monkeypatch):
-    few = partial(thesis_figures.alpha_curves, private="dark_skin", panels=[(0, 0, 0.01)], n_alphas=3, attack_every=2)
+    few = partial(
+        thesis_figures.alpha_curves,
+        private="dark_skin",
+        panels=[(0, 0, 0.01)],
+        n_alphas=3,
+        attack_every=2,
+    )
     monkeypatch.setitem(recipes.RECIPES, "figure-6.2", recipes.Recipe("Curves", few))
-    monkeypatch.setattr(fn, "embed", lambda files, *_, embed=fn.embed, **named: embed(files, "pixels", 8, **named))
+    monkeypatch.setattr(
+        fn,
+        "embed",
+        lambda files, *_, embed=fn.embed, **named: embed(files, "pixels", 8, **named),
+    )
     curves = reduced("figure-6.2", tmp_path, data=faces).unstack()
     assert curves.certified_accuracy_p.notna().tolist() == [True, True, False, True]
     # These few faces are too few to train a decoder. test_images.py shows that one follows P.
-    assert np.isfinite(reduced("figure-6.3", tmp_path, data=faces)["RFPIB(0.4, 0, 0, 0.01)", "tone_follows_p"])
+    assert np.isfinite(
+        reduced("figure-6.3", tmp_path, data=faces)[
+            "RFPIB(0.4, 0, 0, 0.01)", "tone_follows_p"
+        ]
+    )
     assert len(list(tmp_path.glob("*.png"))) == 9
 
 
@@ -159,7 +254,9 @@ def test_umap_figure(faces, tmp_path, monkeypatch):
     # Compiling UMAP takes longer than these few rows do without.
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     monkeypatch.setattr(thesis_figures, "_MAPPED_ROWS", 20)
-    assert ("RFIB(0.5, 30, 30)", "accuracy_y") in reduced("figure-5.3", tmp_path, data=faces)
+    assert ("RFIB(0.5, 30, 30)", "accuracy_y") in reduced(
+        "figure-5.3", tmp_path, data=faces
+    )
     assert len(list(tmp_path.glob("*umap-by-s.png"))) == 5
 
 
@@ -184,7 +281,10 @@ def test_open_ends(tmp_path):
 )
 def test_refusals_name_the_mend(words, cause, run, retinas, tmp_path):
     code, _, error = run(
-        "reproduce", *[retinas if word == "RETINAS" else word for word in words.split()], "--out", tmp_path
+        "reproduce",
+        *[retinas if word == "RETINAS" else word for word in words.split()],
+        "--out",
+        tmp_path,
     )
     assert code == 2
     assert cause in error

@@ -14,8 +14,8 @@ import pytest
 from conftest import quick
 
 import fairneck as fn
-from fairneck.data.files import Dialect, read_chunks, read_table
 from fairneck.data.schema import Schema
+from fairneck.io.files import Dialect, read_chunks, read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the certificate")
 
@@ -41,21 +41,31 @@ def cells(text, dialect=None):
 
 
 @pytest.mark.parametrize("size", [-1, 10])
-@pytest.mark.parametrize(("width", "at"), [(1, 0), (2, 0), (2, 1), (3, 1), (7, 0), (7, 6)])
+@pytest.mark.parametrize(
+    ("width", "at"), [(1, 0), (2, 0), (2, 1), (3, 1), (7, 0), (7, 6)]
+)
 @pytest.mark.parametrize("closing", ['15"', '"quoted"', "never"])
 def test_stray_quotes_are_refused_by_row(closing, width, at, size):
-    rows = [[f"c{column}" for column in range(width)], *(["x"] * width for _ in range(200))]
+    rows = [
+        [f"c{column}" for column in range(width)],
+        *(["x"] * width for _ in range(200)),
+    ]
     rows[100][at] = '"big'
     rows[110][at] = closing
     with pytest.raises(fn.InputError, match="row 101"):
-        list(read_chunks(saved("".join(",".join(row) + "\n" for row in rows)), size=size))
+        list(
+            read_chunks(saved("".join(",".join(row) + "\n" for row in rows)), size=size)
+        )
 
 
 @pytest.mark.parametrize("size", [-1, 10])
 def test_real_line_breaks_and_inches_are_read(size):
     text = "height,note,n\n" + '5\'11","one, two\n\nthree",1\n6\',"a ""b""",2\n' * 50
     found = pd.concat(read_chunks(saved(text), size=size))
-    assert found.to_numpy().tolist() == [["5'11\"", "one, two\n\nthree", "1"], ["6'", 'a "b"', "2"]] * 50
+    assert (
+        found.to_numpy().tolist()
+        == [["5'11\"", "one, two\n\nthree", "1"], ["6'", 'a "b"', "2"]] * 50
+    )
     assert found.index.tolist() == list(range(2, 102))
 
 
@@ -91,12 +101,17 @@ def test_no_real_row_is_taken_for_a_header_or_a_title():
 
 @pytest.mark.parametrize("header", ["decision", "loan decision"])
 def test_labels_of_two_words_are_one_column(header):
-    assert cells(f"{header}\nhigh risk\nlow risk\n") == {header: ["high risk", "low risk"]}
+    assert cells(f"{header}\nhigh risk\nlow risk\n") == {
+        header: ["high risk", "low risk"]
+    }
     assert cells("a b\n1 2\n") == {"a": ["1"], "b": ["2"]}
 
 
 def test_one_column_never_rescales_another():
-    assert cells('a,b\n5.684,"1,2"\n7.125,3\n') == {"a": ["5.684", "7.125"], "b": ["1,2", "3"]}
+    assert cells('a,b\n5.684,"1,2"\n7.125,3\n') == {
+        "a": ["5.684", "7.125"],
+        "b": ["1,2", "3"],
+    }
     assert cells('a,b\n"5,684","1,2"\n')["a"] == ["5,684"]
     assert cells("a;b\n5.68;1,2\n") == {"a": ["5.68"], "b": ["1.2"]}
     for text in ("a;b\n5.684;1,2\n", "a\tb\n5,684\t1,2\n", 'a,b\n5.684,"20,35"\n'):
@@ -113,18 +128,31 @@ def test_a_column_with_no_name_is_found_in_a_file(people):
 
 
 def test_an_index_that_the_file_no_longer_holds_is_refused(table):
-    indexed = table.set_axis(pd.RangeIndex(1000, 1300, name="person")).drop(columns="person")
+    indexed = table.set_axis(pd.RangeIndex(1000, 1300, name="person")).drop(
+        columns="person"
+    )
     indexed.to_parquet("parts", partition_cols=["job"])
-    pyarrow.parquet.write_table(pa.Table.from_pandas(indexed).filter(pa.array(table.hours > 30)), "filtered.parquet")
+    pyarrow.parquet.write_table(
+        pa.Table.from_pandas(indexed).filter(pa.array(table.hours > 30)),
+        "filtered.parquet",
+    )
     for name in ("parts", "filtered.parquet"):
         with pytest.raises(fn.InputError, match=r"index 'person'.*reset_index"):
             read_table(Path(name))
     indexed.to_parquet("stored", partition_cols=["job"], index=True)
-    assert read_table(Path("stored")).sort_values("person").skill.tolist() == table.skill.tolist()
+    assert (
+        read_table(Path("stored")).sort_values("person").skill.tolist()
+        == table.skill.tolist()
+    )
 
 
 @pytest.mark.parametrize(
-    ("log", "kind"), [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg"), (".hoodie/x", "Hudi")]
+    ("log", "kind"),
+    [
+        ("_delta_log/0.json", "Delta"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+        (".hoodie/x", "Hudi"),
+    ],
 )
 @pytest.mark.parametrize("data", ["lake/table", "lake/table/data", "lake"])
 def test_a_table_with_a_log_is_refused_by_name(data, log, kind, table):
@@ -139,9 +167,15 @@ def test_a_table_with_a_log_is_refused_by_name(data, log, kind, table):
 @pytest.mark.parametrize(
     "write",
     [
-        lambda table: polars.from_pandas(table).write_parquet("parts", partition_by=["year", "site"]),
-        lambda table: dask.dataframe.from_pandas(table, 3).to_parquet("parts", write_metadata_file=True),
-        lambda table: dask.dataframe.from_pandas(table, 3).to_parquet("parts", partition_on=["year"]),
+        lambda table: polars.from_pandas(table).write_parquet(
+            "parts", partition_by=["year", "site"]
+        ),
+        lambda table: dask.dataframe.from_pandas(table, 3).to_parquet(
+            "parts", write_metadata_file=True
+        ),
+        lambda table: dask.dataframe.from_pandas(table, 3).to_parquet(
+            "parts", partition_on=["year"]
+        ),
         lambda table: table.to_parquet("parts", partition_cols=["year", "site"]),
     ],
 )
@@ -162,27 +196,52 @@ def test_sparks_last_day_stays_in_9999():
 
 @pytest.mark.parametrize(
     ("kind", "value"),
-    [(pa.int32(), 7), (pa.uint8(), 7), (pa.string(), "x"), (pa.date32(), 7), (pa.decimal128(9, 2), 7)],
+    [
+        (pa.int32(), 7),
+        (pa.uint8(), 7),
+        (pa.string(), "x"),
+        (pa.date32(), 7),
+        (pa.decimal128(9, 2), 7),
+    ],
 )
 def test_gaps_in_one_part_do_not_change_a_kept_columns_type(kind, value, table):
     Path("parts").mkdir()
     values = [[value, value], [value, None], [None, None]]
     for at, own in enumerate(values):
-        part = pa.Table.from_pandas(table[:2]).append_column("kept", pa.array(own, kind))
+        part = pa.Table.from_pandas(table[:2]).append_column(
+            "kept", pa.array(own, kind)
+        )
         pyarrow.parquet.write_table(part, f"parts/{at}.parquet")
     fn.transform_file("encoder", "parts", "z", keep=["kept"])
-    assert len({pyarrow.parquet.read_schema(path).field("kept").type for path in Path("z").iterdir()}) == 1
-    assert polars.read_parquet("z")["kept"].to_list() == polars.read_parquet("parts")["kept"].to_list()
+    assert (
+        len(
+            {
+                pyarrow.parquet.read_schema(path).field("kept").type
+                for path in Path("z").iterdir()
+            }
+        )
+        == 1
+    )
+    assert (
+        polars.read_parquet("z")["kept"].to_list()
+        == polars.read_parquet("parts")["kept"].to_list()
+    )
 
 
 def test_parquet_dates_and_decimals_read_as_their_text_does():
-    text = pd.DataFrame({"day": ["2020-03-01", None, "9999-12-31"], "pay": ["1.25", None, "30.50"]})
-    typed = pa.Table.from_pandas(text).cast(pa.schema({"day": pa.date32(), "pay": pa.decimal128(9, 2)}))
+    text = pd.DataFrame(
+        {"day": ["2020-03-01", None, "9999-12-31"], "pay": ["1.25", None, "30.50"]}
+    )
+    typed = pa.Table.from_pandas(text).cast(
+        pa.schema({"day": pa.date32(), "pay": pa.decimal128(9, 2)})
+    )
     pyarrow.parquet.write_table(typed, "in.parquet")
     found = read_table(Path("in.parquet"))
     for schema in (Schema.fit(found, {}, {}), Schema.fit(text, {}, {})):
         assert [column.kind for column in schema.columns] == ["date", "number"]
-        np.testing.assert_array_equal(schema.read(found).numbers, schema.read(text).numbers)
+        np.testing.assert_array_equal(
+            schema.read(found).numbers, schema.read(text).numbers
+        )
 
 
 def test_other_packings_are_read(table):
@@ -191,7 +250,9 @@ def test_other_packings_are_read(table):
     with pa.output_stream("in.csv.zst") as file:
         file.write(table.to_csv(index=False).encode())
     for name in ("in.parquet.gzip", "in.json", "in.csv.zst"):
-        assert read_table(Path(name)).skill.astype(float).tolist() == table.skill.tolist()
+        assert (
+            read_table(Path(name)).skill.astype(float).tolist() == table.skill.tolist()
+        )
 
 
 def test_what_is_not_read_is_named(table):
@@ -199,8 +260,15 @@ def test_what_is_not_read_is_named(table):
     table.to_stata("in.dta")
     table.to_json("in.json", orient="records")
     table.to_pickle("in.bin")
-    causes = {"in.feather": "Feather", "in.dta": "Stata", "in.json": "JSON array", "in.bin": "format that"}
-    for name, cause in (causes | {"s3://bucket/in.parquet": "URL", "https://data.invalid/in.csv": "URL"}).items():
+    causes = {
+        "in.feather": "Feather",
+        "in.dta": "Stata",
+        "in.json": "JSON array",
+        "in.bin": "format that",
+    }
+    for name, cause in (
+        causes | {"s3://bucket/in.parquet": "URL", "https://data.invalid/in.csv": "URL"}
+    ).items():
         with pytest.raises(fn.InputError, match=cause):
             fn.transform_file("encoder", name, "z.csv")
     table.to_csv("in.csv")

@@ -9,8 +9,8 @@ from conftest import channel_of, make_people, quick
 from scipy import stats
 
 import fairneck as fn
+from fairneck.data.problem import Cohort, Problem
 from fairneck.data.sample import gather
-from fairneck.training.problem import Cohort, Problem
 
 KEY = secrets.token_bytes(32)
 
@@ -22,7 +22,9 @@ def noise_of(encoder, X, **arguments):
 
 @pytest.mark.parametrize("keyed", [False, True])
 def test_transform_samples_the_channel(encoder, people, keyed):
-    noise = noise_of(encoder, people[0], **({"ids": np.arange(2000), "key": KEY} if keyed else {}))
+    noise = noise_of(
+        encoder, people[0], **({"ids": np.arange(2000), "key": KEY} if keyed else {})
+    )
     assert stats.kstest(noise.ravel(), "norm").pvalue > 1e-6
     assert abs(np.corrcoef(noise.T) - np.eye(noise.shape[1])).max() < 0.14
 
@@ -51,18 +53,24 @@ def test_the_key_is_never_stored(encoder, people, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["encoder", "budgeted"])
-def test_keyed_noise_repeats_in_any_batch_order_or_spelling(name, request, people, tmp_path):
+def test_keyed_noise_repeats_in_any_batch_order_or_spelling(
+    name, request, people, tmp_path
+):
     encoder, X, ids = request.getfixturevalue(name), people[0], np.arange(2000)
     Z, rows = encoder.transform(X, ids=ids, key=KEY), [1500, 3, 77]
     encoder.save(tmp_path / "model")
     as_text = X.iloc[rows, ::-1].astype(str).rename(columns=str.upper)
-    again = fn.load(tmp_path / "model").transform(as_text, ids=["1500", 3.0, " 77"], key=KEY)
+    again = fn.load(tmp_path / "model").transform(
+        as_text, ids=["1500", 3.0, " 77"], key=KEY
+    )
     np.testing.assert_array_equal(again, Z[rows])
 
 
 def test_keyed_noise_is_per_key_person_row_and_model(encoder, people):
     (X, y, s), ids = people, np.arange(2000)
-    other_model = quick(fn.RFIB(alpha=0.31), max_epochs=8).fit(X, y, sensitive_features=s)
+    other_model = quick(fn.RFIB(alpha=0.31), max_epochs=8).fit(
+        X, y, sensitive_features=s
+    )
     draws = [
         noise_of(encoder, X, ids=ids, key=KEY),
         noise_of(encoder, X, ids=ids, key=KEY[::-1]),
@@ -90,13 +98,22 @@ def test_half_a_keying_is_refused(encoder, people, arguments, message):
 def test_roles_are_never_features_by_name_or_by_content(people):
     X, y, s = people
     ids = pd.Series(np.arange(2000) // 2 * 7, name="person")
-    table = X.assign(SEX=s, hired=y, person=ids, male=(s == "m") * 1.0, outcome=y.map({0: "no", 1: "yes"}))
+    table = X.assign(
+        SEX=s,
+        hired=y,
+        person=ids,
+        male=(s == "m") * 1.0,
+        outcome=y.map({0: "no", 1: "yes"}),
+    )
     table = table.assign(row=range(2000), name=[f"n{at}" for at in range(2000)])
     with pytest.warns(
-        fn.FairneckWarning, match="'male' copies a sens.*'outcome' copies the target.*'row' is an ident.*'name'"
+        fn.FairneckWarning,
+        match="'male' copies a sens.*'outcome' copies the target.*'row' is an ident.*'name'",
     ):
         encoder = quick(fn.RFIB()).fit(table, y, sensitive_features=s, ids=ids)
-    assert [name for name, kind in encoder.columns_.items() if "ignored" not in kind] == list(X.columns)
+    assert [
+        name for name, kind in encoder.columns_.items() if "ignored" not in kind
+    ] == list(X.columns)
     assert encoder.transform(X).shape == (2000, 8)
 
 
@@ -109,7 +126,11 @@ def test_an_encoder_that_reads_s_asks_for_it(people):
 def test_collapse_is_reported(people):
     X, y, s = people
     with pytest.warns(fn.FairneckWarning, match="collapsed"):
-        assert quick(fn.CFB(0.01), max_epochs=30).fit(X, y, sensitive_features=s).collapsed_
+        assert (
+            quick(fn.CFB(0.01), max_epochs=30)
+            .fit(X, y, sensitive_features=s)
+            .collapsed_
+        )
 
 
 def test_a_person_stays_on_one_side_and_certifies_with_one_row(people):
@@ -119,7 +140,9 @@ def test_a_person_stays_on_one_side_and_certifies_with_one_row(people):
     parts = [problem.fitting, problem.validation, problem.certifying]
     assert sorted(np.concatenate([part.rows for part in parts])) == list(range(2000))
     assert sum(len(set(ids[part.rows])) for part in parts) == len(set(ids))
-    assert sorted(ids[problem.certifying.one_each]) == sorted(set(ids[problem.certifying.rows]))
+    assert sorted(ids[problem.certifying.one_each]) == sorted(
+        set(ids[problem.certifying.rows])
+    )
 
 
 @pytest.mark.parametrize("kind", [fn.FairEncoder, fn.FairClassifier])

@@ -19,7 +19,9 @@ EXEMPT = {
 }
 NOISY = "transform adds fresh noise on purpose, so two calls never agree."
 ENCODER_EXEMPT = {"check_estimators_pickle": NOISY, "check_fit_idempotent": NOISY}
-CLASSIFIER_EXEMPT = {"check_supervised_y_2d": "A one-column frame is a normal way to pass y, and needs no warning."}
+CLASSIFIER_EXEMPT = {
+    "check_supervised_y_2d": "A one-column frame is a normal way to pass y, and needs no warning."
+}
 PUBLISHED_CLASSIFIER_EXEMPT = {
     "check_pipeline_consistency": "Each column of its X is y rescaled, and a copy of the target is never a feature."
 }
@@ -38,7 +40,9 @@ class WithAttribute:
 
     def fit(self, X, y=None, sample_weight=None, **_):
         n_rows = X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))
-        return super().fit(X, y, sensitive_features=np.arange(n_rows) % 2, sample_weight=sample_weight)
+        return super().fit(
+            X, y, sensitive_features=np.arange(n_rows) % 2, sample_weight=sample_weight
+        )
 
 
 class BudgetEncoder(WithAttribute, fn.FairEncoder):
@@ -67,24 +71,36 @@ def test_clone_pickle_and_nested_parameters(classifier, people):
     copy = clone(quick(fn.AD(base=fn.RFIB()))).set_params(objective__base__alpha=0.9)
     assert copy.objective == fn.AD(base=fn.RFIB(alpha=0.9))
     np.testing.assert_array_equal(
-        pickle.loads(pickle.dumps(classifier)).predict(people[0]), classifier.predict(people[0])
+        pickle.loads(pickle.dumps(classifier)).predict(people[0]),
+        classifier.predict(people[0]),
     )
 
 
 @pytest.mark.parametrize("objective", [fn.RFIB(), fn.VFIB()], ids=repr)
 def test_the_attribute_is_routed_through_a_pipeline_in_a_grid_search(objective, people):
     X, y, s = people
-    grid = {"fairencoder__objective__" + ("beta" if isinstance(objective, fn.VFIB) else "alpha"): [0.02, 0.1]}
+    grid = {
+        "fairencoder__objective__"
+        + ("beta" if isinstance(objective, fn.VFIB) else "alpha"): [0.02, 0.1]
+    }
     with sklearn.config_context(enable_metadata_routing=True):
         pipeline = make_pipeline(quick(objective), LogisticRegression())
         if isinstance(objective, fn.VFIB):
             # A scorer passes no metadata to predict, so an encoder that reads S is used directly.
-            assert pipeline.fit(X, y, sensitive_features=s).predict(X, sensitive_features=s).shape == y.shape
+            assert (
+                pipeline.fit(X, y, sensitive_features=s)
+                .predict(X, sensitive_features=s)
+                .shape
+                == y.shape
+            )
             return
-        scoring = {"accuracy": "accuracy", "parity": fn.metrics.make_scorer(fn.metrics.demographic_parity_gap)}
-        search = GridSearchCV(pipeline, grid, scoring=scoring, refit="parity", cv=2, error_score="raise").fit(
-            X, y, sensitive_features=s
-        )
+        scoring = {
+            "accuracy": "accuracy",
+            "parity": fn.metrics.make_scorer(fn.metrics.demographic_parity_gap),
+        }
+        search = GridSearchCV(
+            pipeline, grid, scoring=scoring, refit="parity", cv=2, error_score="raise"
+        ).fit(X, y, sensitive_features=s)
     assert (search.cv_results_["mean_test_parity"] < 0).all()
     assert (search.cv_results_["mean_test_accuracy"] > 0.7).all()
 
@@ -105,12 +121,21 @@ def test_sample_weights_decide_which_rows_are_learned(objective, n_columns):
     y, s = (X[:, 0] > 0) == is_trusted, rng.random(2000) < 0.5
     model = quick(objective, fn.FairClassifier, max_epochs=10)
     assert model.fit(X, y, sensitive_features=s).score(X, X[:, 0] > 0) < 0.25
-    assert model.fit(X, y, sensitive_features=s, sample_weight=np.where(is_trusted, 50, 1)).score(X, X[:, 0] > 0) > 0.85
+    assert (
+        model.fit(
+            X, y, sensitive_features=s, sample_weight=np.where(is_trusted, 50, 1)
+        ).score(X, X[:, 0] > 0)
+        > 0.85
+    )
 
 
 def test_y_and_s_are_aligned_by_index_or_refused(encoder, people):
     X, y, s = people
-    shuffled = quick(fn.RFIB(), max_epochs=8).fit(X, y.sample(frac=1, random_state=0), sensitive_features=s[::-1])
+    shuffled = quick(fn.RFIB(), max_epochs=8).fit(
+        X, y.sample(frac=1, random_state=0), sensitive_features=s[::-1]
+    )
     assert shuffled.fitted_.fingerprint == encoder.fitted_.fingerprint
     with pytest.raises(fn.InputError, match="index"):
-        quick(fn.RFIB()).fit(X, y, sensitive_features=pd.Series(s.to_numpy(), index=s.index + 1))
+        quick(fn.RFIB()).fit(
+            X, y, sensitive_features=pd.Series(s.to_numpy(), index=s.index + 1)
+        )

@@ -7,31 +7,48 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import fairneck as fn
 from fairneck import progress
-from fairneck.networks.layers import StackedMLP
-from fairneck.networks.trees import Trees
+from fairneck.models.trees import Trees
+from fairneck.neural.layers import StackedMLP
+from fairneck.neural.loop import _batches
 from fairneck.openmp import load_lightgbm
-from fairneck.training.loop import _batches
 
 
 def test_a_member_of_a_stack_learns_as_it_would_alone(people):
     X, y, s = people
-    objectives = [fn.RFIB(0.3, 1, 30), fn.VAE(), fn.VIB(5), fn.RFIB(2, 10, 0), fn.CFB(50), fn.BetaVAE(0.5)]
+    objectives = [
+        fn.RFIB(0.3, 1, 30),
+        fn.VAE(),
+        fn.VIB(5),
+        fn.RFIB(2, 10, 0),
+        fn.CFB(50),
+        fn.BetaVAE(0.5),
+    ]
     frontier = fn.sweep(quick(), objectives, X, y, sensitive_features=s)
     assert [each.objective for each in frontier.encoders] == objectives
     for objective, member in zip(objectives, frontier.encoders, strict=True):
         alone = quick(objective).fit(X, y, sensitive_features=s)
-        np.testing.assert_allclose(channel_of(member, X), channel_of(alone, X), atol=5e-3)
+        np.testing.assert_allclose(
+            channel_of(member, X), channel_of(alone, X), atol=5e-3
+        )
 
 
 def test_members_stop_on_their_own_and_get_their_best_weights_back():
     X, y, s = make_people(300)
     template = quick(max_epochs=150, patience=4, batch_size=32, activation="tanh")
-    members = fn.sweep(template, [fn.VIB(5), fn.RFIB(0, 500, 0), fn.VIB(50)], X, y, sensitive_features=s).encoders
+    members = fn.sweep(
+        template,
+        [fn.VIB(5), fn.RFIB(0, 500, 0), fn.VIB(50)],
+        X,
+        y,
+        sensitive_features=s,
+    ).encoders
     assert len({len(each.history_["validation_loss"]) for each in members}) > 1
     for member in members:
         losses = member.history_["validation_loss"]
         assert len(losses) == losses.argmin() + 1 + 4
-        stopped_at_best = template.set_params(objective=member.objective, max_epochs=int(losses.argmin()) + 1)
+        stopped_at_best = template.set_params(
+            objective=member.objective, max_epochs=int(losses.argmin()) + 1
+        )
         expected = channel_of(stopped_at_best.fit(X, y, sensitive_features=s), X)
         np.testing.assert_allclose(channel_of(member, X), expected, atol=0.02)
 
@@ -39,18 +56,27 @@ def test_members_stop_on_their_own_and_get_their_best_weights_back():
 def test_a_member_that_diverges_does_not_harm_the_others(people):
     X, y, s = people
     with pytest.warns(fn.FairneckWarning) as caught:
-        broken, sound = fn.sweep(quick(), [fn.VIB(1e39), fn.VIB(30)], X, y, sensitive_features=s).encoders
+        broken, sound = fn.sweep(
+            quick(), [fn.VIB(1e39), fn.VIB(30)], X, y, sensitive_features=s
+        ).encoders
     assert any("diverged" in str(each.message) for each in caught)
     assert np.isfinite(broken.transform(X)).all()
-    np.testing.assert_allclose(channel_of(sound, X), channel_of(quick(fn.VIB(30)).fit(X, y), X), atol=5e-3)
+    np.testing.assert_allclose(
+        channel_of(sound, X), channel_of(quick(fn.VIB(30)).fit(X, y), X), atol=5e-3
+    )
 
 
 def test_the_wide_product_matches_a_plain_layer_in_value_and_gradient():
     layer = StackedMLP([200, 64], seeds=[0, 1, 2])
-    rows = torch.randn(300, 200, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    rows = torch.randn(
+        300, 200, generator=torch.Generator().manual_seed(0), requires_grad=True
+    )
     fast, plain = layer(rows), layer.weight0 @ rows.T + layer.bias0
     torch.testing.assert_close(fast, plain)
-    gradients = [torch.autograd.grad(each.square().mean(), [rows, *layer.parameters()]) for each in (fast, plain)]
+    gradients = [
+        torch.autograd.grad(each.square().mean(), [rows, *layer.parameters()])
+        for each in (fast, plain)
+    ]
     torch.testing.assert_close(*gradients)
 
 
@@ -63,35 +89,65 @@ def test_an_epoch_visits_each_row_once(alike):
 @pytest.mark.parametrize("n_classes", [2, 4])
 def test_stored_trees_match_lightgbm(n_classes):
     rng = np.random.default_rng(0)
-    values = np.column_stack([rng.normal(size=(5000, 3)), rng.integers(0, 9, 5000)]).astype(np.float32)
-    labels = ((values[:, 0] > 0) + (values[:, 3] % 3 == 1) + (values[:, 1] * values[:, 2] > 0.2)) * 1
+    values = np.column_stack(
+        [rng.normal(size=(5000, 3)), rng.integers(0, 9, 5000)]
+    ).astype(np.float32)
+    labels = (
+        (values[:, 0] > 0)
+        + (values[:, 3] % 3 == 1)
+        + (values[:, 1] * values[:, 2] > 0.2)
+    ) * 1
     labels = (labels + values[:, 3].astype(int) // 4) % n_classes
-    settings = {"objective": "multiclass", "num_class": n_classes, "num_leaves": 16, "max_cat_to_onehot": 255}
+    settings = {
+        "objective": "multiclass",
+        "num_class": n_classes,
+        "num_leaves": 16,
+        "max_cat_to_onehot": 255,
+    }
     lightgbm = load_lightgbm()
     booster = lightgbm.train(
-        settings | {"verbosity": -1, "num_threads": 1}, lightgbm.Dataset(values, labels, categorical_feature=[3]), 30
+        settings | {"verbosity": -1, "num_threads": 1},
+        lightgbm.Dataset(values, labels, categorical_feature=[3]),
+        30,
     )
     trees = Trees.from_lightgbm(booster.dump_model())
-    np.testing.assert_allclose(trees(values), booster.predict(values, raw_score=True, num_threads=1), atol=1e-5)
+    np.testing.assert_allclose(
+        trees(values), booster.predict(values, raw_score=True, num_threads=1), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("objective", [fn.RFIB(), None], ids=repr)
-def test_continuous_and_many_class_targets_with_several_attribute_columns(objective, people):
+def test_continuous_and_many_class_targets_with_several_attribute_columns(
+    objective, people
+):
     X, _, s = people
-    attributes = pd.DataFrame({"sex": s, "age": np.random.default_rng(0).integers(18, 80, len(s))})
-    grade = pd.cut(X.skill, [-9, -0.7, 0, 0.7, 9], labels=list("dcba")).astype(str).rename("grade")
+    attributes = pd.DataFrame(
+        {"sex": s, "age": np.random.default_rng(0).integers(18, 80, len(s))}
+    )
+    grade = (
+        pd.cut(X.skill, [-9, -0.7, 0, 0.7, 9], labels=list("dcba"))
+        .astype(str)
+        .rename("grade")
+    )
     for y, probe, least in (
         (1000 * X.skill.abs().rename("pay"), LinearRegression(), 0.6),
         (grade, LogisticRegression(), 0.7),
     ):
-        Z = quick(objective, max_epochs=25).fit_transform(X, y, sensitive_features=attributes)
+        Z = quick(objective, max_epochs=25).fit_transform(
+            X, y, sensitive_features=attributes
+        )
         assert probe.fit(Z, y).score(Z, y) > least
 
 
-@pytest.mark.parametrize("objective", [fn.RFIB(), fn.CEB(), fn.RFPIB(beta1=10), fn.VFIB(), None], ids=repr)
+@pytest.mark.parametrize(
+    "objective", [fn.RFIB(), fn.CEB(), fn.RFPIB(beta1=10), fn.VFIB(), None], ids=repr
+)
 def test_rows_that_lack_y_or_s_train_the_terms_that_they_can(objective, people):
     X, y, s = people
-    some_y, some_s = y.where(np.arange(len(y)) % 5 == 0), s.where(np.arange(len(y)) % 3 > 0)
+    some_y, some_s = (
+        y.where(np.arange(len(y)) % 5 == 0),
+        s.where(np.arange(len(y)) % 3 > 0),
+    )
     encoder = quick(objective, max_epochs=15).fit(X, some_y, sensitive_features=some_s)
     assert encoder.n_fitted_rows_ >= 1600
     Z = encoder.transform(X, sensitive_features=some_s)
@@ -117,17 +173,25 @@ def test_rfib_on_adult_with_default_settings():
     train, test = fn.load_adult("train"), fn.load_adult("test")
     encoder = fn.FairEncoder(fn.RFIB(alpha=0.3, beta1=1, beta2=30), random_state=0)
     probe = LogisticRegression().fit(
-        encoder.fit_transform(train, train.income, sensitive_features=train.sex), train.income
+        encoder.fit_transform(train, train.income, sensitive_features=train.sex),
+        train.income,
     )
     decisions = probe.predict(encoder.transform(test))
     assert fn.metrics.accuracy(test.income, decisions) >= 0.855
-    assert fn.metrics.demographic_parity_gap(test.income, decisions, sensitive_features=test.sex) <= 0.15
+    assert (
+        fn.metrics.demographic_parity_gap(
+            test.income, decisions, sensitive_features=test.sex
+        )
+        <= 0.15
+    )
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 @pytest.mark.parametrize("objective", [fn.RFPIB(beta1=1), None], ids=repr)
 def test_a_model_trained_on_cuda_is_useful_on_the_cpu(objective, people, tmp_path):
     X, y, s = people
-    quick(objective, device="cuda", max_epochs=20).fit(X, y, sensitive_features=s).save(tmp_path / "model")
+    quick(objective, device="cuda", max_epochs=20).fit(X, y, sensitive_features=s).save(
+        tmp_path / "model"
+    )
     Z = fn.load(tmp_path / "model").transform(X)
     assert LogisticRegression().fit(Z, y).score(Z, y) > 0.72

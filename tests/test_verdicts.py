@@ -17,7 +17,11 @@ def biased(n, gap, seed=0):
     rng = np.random.default_rng(seed)
     s = pd.Series(rng.choice(["f", "m"], n), name="sex")
     y = pd.Series(rng.random(n) < 0.2, name="repaid").astype(int)
-    return pd.Series(rng.random(n) < 0.15 + gap * (s == "m") + 0.2 * y, name="decision"), y, s
+    return (
+        pd.Series(rng.random(n) < 0.15 + gap * (s == "m") + 0.2 * y, name="decision"),
+        y,
+        s,
+    )
 
 
 def spelt(decisions, rng):
@@ -39,7 +43,13 @@ def spelt(decisions, rng):
     if column.dtype.kind in "if" and rng.random() < 0.5:
         column = column.mask(column.index == 7, rng.choice([-1, 1e12]))
     if no == "deny" and rng.random() < 0.5:
-        column = column + " " + pd.Series(rng.integers(0, rng.choice([5, 40, 10**6]), len(column))).astype(str)
+        column = (
+            column
+            + " "
+            + pd.Series(
+                rng.integers(0, rng.choice([5, 40, 10**6]), len(column))
+            ).astype(str)
+        )
     return column.astype("category") if rng.random() < 0.2 else column
 
 
@@ -51,8 +61,13 @@ def surrounded(column, rng):
         "branch": rng.choice(list("abcdefghij"), n),
         "constant": 1,
     }
-    frame = pd.DataFrame({name: values for name, values in extras.items() if rng.random() < 0.4}, column.index)
-    noise = pd.DataFrame(rng.normal(size=(n, rng.choice([0, 0, 3, 60])))).add_prefix("noise")
+    frame = pd.DataFrame(
+        {name: values for name, values in extras.items() if rng.random() < 0.4},
+        column.index,
+    )
+    noise = pd.DataFrame(rng.normal(size=(n, rng.choice([0, 0, 3, 60])))).add_prefix(
+        "noise"
+    )
     return pd.concat([frame, column, noise], axis=1)
 
 
@@ -63,9 +78,19 @@ def test_a_gap_well_over_the_limit_never_passes(seed):
     column = spelt(decisions, rng)
     y = y if seed % 2 else None
     limits = {"demographic_parity": 0.15}
-    assert fn.audit(surrounded(column, rng), y, sensitive_features=s, limits=limits).verdict.status == "failed"
+    assert (
+        fn.audit(
+            surrounded(column, rng), y, sensitive_features=s, limits=limits
+        ).verdict.status
+        == "failed"
+    )
     if column.nunique() <= 200:
-        assert fn.audit_decisions(column, y, sensitive_features=s, limits=limits).verdict.status == "failed"
+        assert (
+            fn.audit_decisions(
+                column, y, sensitive_features=s, limits=limits
+            ).verdict.status
+            == "failed"
+        )
 
 
 def test_fair_decisions_pass_and_are_counted_on_all_rows():
@@ -73,14 +98,18 @@ def test_fair_decisions_pass_and_are_counted_on_all_rows():
     gap = fn.metrics.demographic_parity_gap(y, decisions, sensitive_features=s)
     for examine in (fn.audit, fn.audit_decisions):
         for truth in (None, y):
-            verdict = examine(decisions, truth, sensitive_features=s, limits=PARITY).verdict
+            verdict = examine(
+                decisions, truth, sensitive_features=s, limits=PARITY
+            ).verdict
             assert verdict.status == "met"
             assert f"for sex (f; m) is {gap:.3f}" in verdict.headline
             assert "on 8,000 rows" in verdict.headline
 
 
 @pytest.mark.parametrize("n_values", [2, 4, 20])
-def test_decisions_just_over_the_limit_seldom_pass_and_those_under_it_seldom_fail(n_values):
+def test_decisions_just_over_the_limit_seldom_pass_and_those_under_it_seldom_fail(
+    n_values,
+):
     rng = np.random.default_rng(n_values)
     s = np.arange(3000) % 3
 
@@ -88,7 +117,9 @@ def test_decisions_just_over_the_limit_seldom_pass_and_those_under_it_seldom_fai
         for _ in range(60):
             is_odd = rng.random(3000) < 0.4 + gap * (s == 0)
             decisions = 2 * rng.integers(n_values // 2, size=3000) + is_odd
-            yield fn.audit_decisions(decisions, sensitive_features=s, limits={"demographic_parity": 0.1}).verdict.status
+            yield fn.audit_decisions(
+                decisions, sensitive_features=s, limits={"demographic_parity": 0.1}
+            ).verdict.status
 
     assert list(statuses(0.101)).count("met") <= 4
     assert list(statuses(0.099)).count("failed") <= 4
@@ -106,24 +137,37 @@ def test_odds_are_judged_within_classes_however_the_decisions_are_spelt():
         ]
         assert statuses == ["met", "failed"]
     with pytest.raises(fn.InputError, match="true classes"):
-        fn.audit_decisions(decisions, sensitive_features=s, limits={"equalized_odds": 0.1})
+        fn.audit_decisions(
+            decisions, sensitive_features=s, limits={"equalized_odds": 0.1}
+        )
 
 
 def test_a_small_group_is_never_passed_over():
     rng = np.random.default_rng(0)
     s = np.repeat(["a", "b", "rare"], [3000, 3000, 2])
     for z in (rng.normal(size=(6002, 2)), rng.random(6002) < 0.5):
-        assert fn.audit(z, sensitive_features=s, limits={"demographic_parity": 0.2}).verdict.status == "inconclusive"
+        assert (
+            fn.audit(
+                z, sensitive_features=s, limits={"demographic_parity": 0.2}
+            ).verdict.status
+            == "inconclusive"
+        )
 
 
 @pytest.mark.parametrize("kind", ["names", "many codes"])
 def test_text_is_attacked(kind):
     rng = np.random.default_rng(0)
     s = rng.random(4000) < 0.5
-    codes = [f"{code * 7919 % 2003:x}k" for code in 2 * rng.integers(700, size=4000) + s]
+    codes = [
+        f"{code * 7919 % 2003:x}k" for code in 2 * rng.integers(700, size=4000) + s
+    ]
     names = [f"{'Mr' if is_male else 'Mrs'} P{at}" for at, is_male in enumerate(s)]
-    z = pd.DataFrame({"a": rng.normal(size=4000), "text": names if kind == "names" else codes})
-    report = fn.audit(z, sensitive_features=s, ids=range(4000), limits={"attacker_auc": 0.6})
+    z = pd.DataFrame(
+        {"a": rng.normal(size=4000), "text": names if kind == "names" else codes}
+    )
+    report = fn.audit(
+        z, sensitive_features=s, ids=range(4000), limits={"attacker_auc": 0.6}
+    )
     assert report.verdict.status == "failed"
     assert report.leakage.auc > 0.85
 
@@ -139,10 +183,15 @@ def test_a_sound_month_is_inconclusive_and_says_how_many_rows_would_do():
     def status(n_rows):
         times = -(-n_rows // 4000)
         return fn.audit_decisions(
-            np.tile(decisions, times), sensitive_features=np.tile(s, times), limits=PARITY
+            np.tile(decisions, times),
+            sensitive_features=np.tile(s, times),
+            limits=PARITY,
         ).verdict.status
 
-    assert [status(verdict.rows_needed * 9 // 10), status(verdict.rows_needed)] == ["inconclusive", "met"]
+    assert [status(verdict.rows_needed * 9 // 10), status(verdict.rows_needed)] == [
+        "inconclusive",
+        "met",
+    ]
 
 
 @pytest.mark.parametrize(("good", "bad"), [("approved", "denied"), (1, 2)])
@@ -151,7 +200,10 @@ def test_the_favourable_class_is_never_guessed(good, bad):
     y = np.tile(np.repeat([good, bad], 100), 2)
     decisions = np.where(np.arange(400) < 40, bad, y)
     report = fn.audit_decisions(decisions, y, sensitive_features=s)
-    for figures in (fn.metrics.summary(y, decisions, sensitive_features=s), report.metrics.loc["These decisions"]):
+    for figures in (
+        fn.metrics.summary(y, decisions, sensitive_features=s),
+        report.metrics.loc["These decisions"],
+    ):
         assert figures.value[f"equal_opportunity_gap[{good}]"] == pytest.approx(0.4)
         assert figures.value[f"equal_opportunity_gap[{bad}]"] == 0
         assert figures.value["equal_opportunity_gap"] == pytest.approx(0.4)
@@ -164,7 +216,9 @@ def test_the_favourable_class_is_never_guessed(good, bad):
 
 @pytest.mark.filterwarnings("ignore::fairneck.errors.FairneckWarning")
 @pytest.mark.parametrize("name", ["classifier", "budgeted"])
-def test_a_report_fails_when_its_rows_refute_the_certificate_or_are_about_others(name, request):
+def test_a_report_fails_when_its_rows_refute_the_certificate_or_are_about_others(
+    name, request
+):
     model = request.getfixturevalue(name)
     X, y, s = make_people(8000)
     X_new, y_new, s_new = make_people(3000, seed=1)
@@ -173,10 +227,15 @@ def test_a_report_fails_when_its_rows_refute_the_certificate_or_are_about_others
         test = {"X": X_test, "y": y_new, "sensitive_features": new}
         return fn.report_on(model, X, y, sensitive_features=own, test=test).verdict
 
-    assert verdict().headline.startswith("Met: the demographic parity gap for sex (f; m) is certified")
+    assert verdict().headline.startswith(
+        "Met: the demographic parity gap for sex (f; m) is certified"
+    )
     shifted = X_new.assign(skill=X_new.skill + (s_new == "m"))
     assert verdict(shifted).status == "failed"
-    other = verdict(own=(X.hours > 30).rename("full_time"), new=(X_new.hours > 30).rename("full_time"))
+    other = verdict(
+        own=(X.hours > 30).rename("full_time"),
+        new=(X_new.hours > 30).rename("full_time"),
+    )
     assert other.status == "failed"
     assert "about sex (f; m), not about 'full_time'" in other.headline
     assert verdict(new=s_new.mask(s_new.index < 5, "x")).status == "inconclusive"
@@ -199,22 +258,59 @@ def test_certify_tells_a_breach_from_too_few_rows(name, request):
     assert status(X.assign(skill=X.skill + 2 * (s == "m"))) == "failed"
 
 
-def test_the_command_line_exits_with_3_unless_limits_are_met(run, tmp_path, monkeypatch):
+def test_the_command_line_exits_with_3_unless_limits_are_met(
+    run, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     gate = ["--sensitive", "sex", "--max-dp", 0.05]
     pd.concat(biased(4000, 0.4), axis=1).to_csv("biased.csv")
     pd.concat(biased(8000, 0), axis=1).to_csv("fair.csv")
     assert run("audit", "biased.csv", "--target", "repaid", *gate)[0] == 3
-    assert run("audit", "biased.csv", "--decisions", "decision", *gate, "--out", "audit")[0] == 3
-    assert json.loads((tmp_path / "audit/report.json").read_text())["verdict"]["status"] == "failed"
+    assert (
+        run("audit", "biased.csv", "--decisions", "decision", *gate, "--out", "audit")[
+            0
+        ]
+        == 3
+    )
+    assert (
+        json.loads((tmp_path / "audit/report.json").read_text())["verdict"]["status"]
+        == "failed"
+    )
     assert run("audit", "fair.csv", "--decisions", "decision", *gate)[0] == 0
 
     pd.concat(make_people(3000), axis=1).to_csv("train.csv", index=False)
     later = pd.concat(make_people(2000, seed=1), axis=1)
-    later.assign(skill=later.skill + (later.sex == "m")).to_csv("later.csv", index=False)
-    fit = ["fit", "train.csv", "--target", "hired", "--sensitive", "sex", "--classifier", "--max-dp", 0.15]
+    later.assign(skill=later.skill + (later.sex == "m")).to_csv(
+        "later.csv", index=False
+    )
+    fit = [
+        "fit",
+        "train.csv",
+        "--target",
+        "hired",
+        "--sensitive",
+        "sex",
+        "--classifier",
+        "--max-dp",
+        0.15,
+    ]
     code, _, errors = run(*fit, "--test", "later.csv", "--out", "model")
     assert code == 3
     assert "Failed: the demographic parity gap for sex" in errors
-    assert run("predict", "model/model.fairneck", "later.csv", "--probabilities", "--out", "scores.csv")[0] == 0
-    assert run("audit", "scores.csv", "--labels", "later.csv", "--target", "hired", *gate)[0] == 3
+    assert (
+        run(
+            "predict",
+            "model/model.fairneck",
+            "later.csv",
+            "--probabilities",
+            "--out",
+            "scores.csv",
+        )[0]
+        == 0
+    )
+    assert (
+        run("audit", "scores.csv", "--labels", "later.csv", "--target", "hired", *gate)[
+            0
+        ]
+        == 3
+    )

@@ -9,7 +9,6 @@ if TYPE_CHECKING:
     from fairneck import metrics as metrics
     from fairneck.certificates.certificate import Certificate as Certificate
     from fairneck.data.adult import load_adult as load_adult
-    from fairneck.data.files import Dialect as Dialect
     from fairneck.data.skin_tone import skin_tone as skin_tone
     from fairneck.errors import BudgetError as BudgetError
     from fairneck.errors import FairneckWarning as FairneckWarning
@@ -19,7 +18,8 @@ if TYPE_CHECKING:
     from fairneck.estimators.encoder import FairEncoder as FairEncoder
     from fairneck.estimators.loading import load as load
     from fairneck.experiments.recipes import reproduce as reproduce
-    from fairneck.maths.renyi import renyi_divergence as renyi_divergence
+    from fairneck.io.files import Dialect as Dialect
+    from fairneck.neural.renyi import renyi_divergence as renyi_divergence
     from fairneck.objectives.budget import Budget as Budget
     from fairneck.objectives.settings import AD as AD
     from fairneck.objectives.settings import CEB as CEB
@@ -59,17 +59,19 @@ _EXPORTS = {
     "estimators.encoder": "FairEncoder",
     "estimators.loading": "load",
     "workflows.sweeping": "Frontier grid sweep",
-    "data.files": "Dialect",
+    "io.files": "Dialect",
     "workflows.applying": "predict_file transform_file",
     "workflows.embedding": "embed",
     "experiments.recipes": "reproduce",
     "report.result": "Report",
     "workflows.auditing": "audit audit_decisions report_on",
-    "maths.renyi": "renyi_divergence",
+    "neural.renyi": "renyi_divergence",
     "objectives.budget": "Budget",
     "objectives.settings": "AD IA Plain CEB CFB CPF RFIB RFPIB VAE VFAE VFIB VIB BetaVAE NonlinearIB Objective",
 }
-_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+_MODULE_OF = {
+    name: module for module, names in _EXPORTS.items() for name in names.split()
+}
 
 
 def __getattr__(name: str) -> Any:

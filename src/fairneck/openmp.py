@@ -19,7 +19,9 @@ def load_lightgbm() -> ModuleType:
         return import_module("lightgbm")
     except OSError as error:
         if _is_macos():
-            raise InputError("LightGBM cannot be loaded. On macOS it needs OpenMP. Run: brew install libomp") from error
+            raise InputError(
+                "LightGBM cannot be loaded. On macOS it needs OpenMP. Run: brew install libomp"
+            ) from error
         raise
 
 

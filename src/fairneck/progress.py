@@ -12,7 +12,9 @@ _SECONDS_BETWEEN_LINES = 10
 
 def counted(total: int, description: str, show: bool = True) -> Iterator[int]:
     if show and sys.stderr.isatty():
-        yield from track(range(total), description, console=Console(stderr=True), transient=True)
+        yield from track(
+            range(total), description, console=Console(stderr=True), transient=True
+        )
         return
     last_line = time.monotonic()
     for done in range(total):

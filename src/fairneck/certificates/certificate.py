@@ -9,7 +9,11 @@ from fairneck.data.roles import ATTACK, FIELDS, ODDS, PARITY
 from fairneck.errors import InputError
 from fairneck.maths.rates import Estimate
 
-TITLES = {PARITY: "demographic parity gap", ODDS: "equalized odds gap", ATTACK: "attacker's balanced accuracy"}
+TITLES = {
+    PARITY: "demographic parity gap",
+    ODDS: "equalized odds gap",
+    ATTACK: "attacker's balanced accuracy",
+}
 
 
 @dataclass(frozen=True)
@@ -62,13 +66,19 @@ class Certificate:
                 raise InputError(f"A limit is one of {list(FIELDS)}, not {name!r}.")
             observed = self.observed.get(name, math.nan)
             low = self.at_least.get(name, 0)
-            estimate = Estimate(observed, low, getattr(self, name), self.undefined.get(name, ""))
+            estimate = Estimate(
+                observed, low, getattr(self, name), self.undefined.get(name, "")
+            )
             checks.append(Check(self.subject(name), limit, estimate, self.n_rows))
         return decide(checks)
 
     def subject(self, name: str) -> str:
         """The figure and the groups that a field is about."""
-        return f"the {TITLES[name]} for {self.attributes[name]}" if name in self.attributes else f"the {TITLES[name]}"
+        return (
+            f"the {TITLES[name]} for {self.attributes[name]}"
+            if name in self.attributes
+            else f"the {TITLES[name]}"
+        )
 
     def claims(self) -> list[str]:
         """One sentence per field that was asked for."""
@@ -77,7 +87,9 @@ class Certificate:
     def heading(self) -> str:
         subject = "any model trained on Z"
         if self.covers == "decisions":
-            subject = "this classifier's decisions" + (" and probabilities" if self.covers_probabilities else "")
+            subject = "this classifier's decisions" + (
+                " and probabilities" if self.covers_probabilities else ""
+            )
         rows = f"{self.n_rows:,} held-out rows"
         if self.n_repeats:
             rows += f", one per person ({self.n_repeats:,} copies or further rows were not counted)"
@@ -85,7 +97,11 @@ class Certificate:
 
     def not_covered(self) -> str:
         if self.covers == "decisions":
-            scores = "" if self.covers_probabilities else "what an attacker reads from predict_proba, "
+            scores = (
+                ""
+                if self.covers_probabilities
+                else "what an attacker reads from predict_proba, "
+            )
             return f"Not covered: {scores}people unlike these rows, and differences inside a group or bin."
         return (
             "Not covered: other columns released beside Z, several draws for one person, people unlike these "
@@ -93,14 +109,26 @@ class Certificate:
         )
 
     def __str__(self) -> str:
-        return "\n".join([self.heading(), *(f"- {claim}" for claim in self.claims()), self.not_covered()])
+        return "\n".join(
+            [
+                self.heading(),
+                *(f"- {claim}" for claim in self.claims()),
+                self.not_covered(),
+            ]
+        )
 
     def _claim(self, name: str) -> str:
         if name in self.undefined:
             return f"The {TITLES[name]} is not certified: {self.undefined[name]}."
         sizes = self.group_sizes[name]
         text = f"T{self.subject(name)[1:]} is at most {round_up(getattr(self, name))}"
-        text += ", the limit asked for." if name in self.limits else ", where 0.5 is chance." if name == ATTACK else "."
+        text += (
+            ", the limit asked for."
+            if name in self.limits
+            else ", where 0.5 is chance."
+            if name == ATTACK
+            else "."
+        )
         if name in self.any_threshold:
             text += f" At any other threshold it is at most {round_up(self.any_threshold[name])}."
         if name in self.weighted:
@@ -110,8 +138,14 @@ class Certificate:
             )
         smallest = min(sizes, key=sizes.__getitem__)
         if sizes[smallest] < 100:
-            text += f" The bound is wide because {smallest} has {sizes[smallest]} row(s)."
-        return text + (f" {self.left_out[name]:,} rows with no value were left out." if self.left_out[name] else "")
+            text += (
+                f" The bound is wide because {smallest} has {sizes[smallest]} row(s)."
+            )
+        return text + (
+            f" {self.left_out[name]:,} rows with no value were left out."
+            if self.left_out[name]
+            else ""
+        )
 
 
 def round_up(bound: float) -> str:

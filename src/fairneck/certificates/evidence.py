@@ -12,10 +12,15 @@ from numpy.typing import NDArray
 from fairneck.data.contrasts import Contrast
 from fairneck.data.roles import ATTACK
 from fairneck.errors import InputError
-from fairneck.maths.channel import Channel
-from fairneck.maths.margins import Floats, monte_carlo_margin, rate_gap_bound, sampling_margin
+from fairneck.maths.margins import (
+    Floats,
+    monte_carlo_margin,
+    rate_gap_bound,
+    sampling_margin,
+)
 from fairneck.maths.mixtures import held_out_gaps, separation
 from fairneck.maths.rates import CONFIDENCE, largest_gap
+from fairneck.neural.channel import Channel
 
 MONTE_CARLO_SHARE = 0.1
 _FIRST_LOOK_SHARE = 0.2
@@ -41,10 +46,18 @@ class Evidence(Protocol):
     def find(self, field: str, contrast: Contrast, delta: float) -> Finding:
         """The bound fails with probability at most `delta`, if the model never saw these rows."""
 
-    def shows(self, field: str, contrast: Contrast, delta: float, distance: float) -> bool:
+    def shows(
+        self, field: str, contrast: Contrast, delta: float, distance: float
+    ) -> bool:
         """If the groups are farther apart than `distance`, this is true with probability at most `delta`."""
 
-    def on_these_rows(self, field: str, contrast: Contrast, delta: float, weights: Floats | None = None) -> float:
+    def on_these_rows(
+        self,
+        field: str,
+        contrast: Contrast,
+        delta: float,
+        weights: Floats | None = None,
+    ) -> float:
         """The most that can be done with one of these rows, fitted or not, drawn evenly or by the `weights`."""
 
 
@@ -54,25 +67,47 @@ class ChannelEvidence:
 
     channel: Channel
     seed: int
-    _estimates: dict[tuple[Contrast, int], tuple[Floats, Floats, float]] = dataclasses.field(default_factory=dict)
+    _estimates: dict[tuple[Contrast, int], tuple[Floats, Floats, float]] = (
+        dataclasses.field(default_factory=dict)
+    )
 
     def find(self, field: str, contrast: Contrast, delta: float) -> Finding:
-        observed, error, information = self._estimate(contrast, _n_draws(contrast, _DRAWS), MONTE_CARLO_SHARE * delta)
+        observed, error, information = self._estimate(
+            contrast, _n_draws(contrast, _DRAWS), MONTE_CARLO_SHARE * delta
+        )
         bound = _largest(observed + error + _margins(contrast, delta))
-        return Finding(_largest(observed), min(self._at_least(contrast), _largest(observed)), bound, information)
+        return Finding(
+            _largest(observed),
+            min(self._at_least(contrast), _largest(observed)),
+            bound,
+            information,
+        )
 
-    def shows(self, field: str, contrast: Contrast, delta: float, distance: float) -> bool:
+    def shows(
+        self, field: str, contrast: Contrast, delta: float, distance: float
+    ) -> bool:
         """A few draws settle a clear case. The two looks share the error allowed for Monte Carlo."""
         n_draws, margins = _n_draws(contrast, _DRAWS), _margins(contrast, delta)
-        for draws, share in ((max(512, n_draws // 10), _FIRST_LOOK_SHARE), (n_draws, 1 - _FIRST_LOOK_SHARE)):
-            observed, error, _ = self._estimate(contrast, draws, share * MONTE_CARLO_SHARE * delta)
+        for draws, share in (
+            (max(512, n_draws // 10), _FIRST_LOOK_SHARE),
+            (n_draws, 1 - _FIRST_LOOK_SHARE),
+        ):
+            observed, error, _ = self._estimate(
+                contrast, draws, share * MONTE_CARLO_SHARE * delta
+            )
             if _largest(observed + error + margins) <= distance:
                 return True
             if _largest(observed + margins) > distance + _largest(error) / 2:
                 break
         return False
 
-    def on_these_rows(self, field: str, contrast: Contrast, delta: float, weights: Floats | None = None) -> float:
+    def on_these_rows(
+        self,
+        field: str,
+        contrast: Contrast,
+        delta: float,
+        weights: Floats | None = None,
+    ) -> float:
         n_draws = _n_draws(contrast, _DRAWS // 4)
         observed, variance, _ = self._simulate(contrast, n_draws, weights)
         return _largest(observed + monte_carlo_margin(variance, n_draws, delta))
@@ -88,7 +123,14 @@ class ChannelEvidence:
                 known = [self._take(rows[0::2][:_ATTACK_ROWS]) for rows in stratum]
                 unknown = [self._take(rows[1::2][:_ATTACK_ROWS]) for rows in stratum]
                 margins = sampling_margin(np.minimum(sizes // 2, _ATTACK_ROWS), delta)
-                at_least = max(at_least, float((held_out_gaps(known, unknown, generator).numpy() - margins).max()))
+                at_least = max(
+                    at_least,
+                    float(
+                        (
+                            held_out_gaps(known, unknown, generator).numpy() - margins
+                        ).max()
+                    ),
+                )
         return at_least
 
     def _take(self, rows: NDArray[np.intp]) -> Channel:
@@ -98,7 +140,9 @@ class ChannelEvidence:
         # Not the training seed itself, whose numbers the model has seen.
         return torch.Generator().manual_seed(self.seed ^ 0x5EED5EED)
 
-    def _estimate(self, contrast: Contrast, n_draws: int, delta: float) -> tuple[Floats, Floats, float]:
+    def _estimate(
+        self, contrast: Contrast, n_draws: int, delta: float
+    ) -> tuple[Floats, Floats, float]:
         if (key := (contrast, n_draws)) not in self._estimates:
             self._estimates[key] = self._simulate(contrast, n_draws)
         observed, variance, information = self._estimates[key]
@@ -110,26 +154,48 @@ class ChannelEvidence:
         generator = self._generator()
         strata = []
         for stratum in contrast.members():
-            own = None if weights is None else [torch.from_numpy(weights[rows]) for rows in stratum]
-            strata.append(separation([self._take(rows) for rows in stratum], n_draws, generator, own))
+            own = (
+                None
+                if weights is None
+                else [torch.from_numpy(weights[rows]) for rows in stratum]
+            )
+            strata.append(
+                separation(
+                    [self._take(rows) for rows in stratum], n_draws, generator, own
+                )
+            )
         variance = torch.cat([each.variance for each in strata]).cpu().numpy()
         observed = torch.cat([each.total_variation for each in strata]).cpu().numpy()
-        information = np.average([float(each.information) for each in strata], weights=contrast.sizes.sum(axis=1))
+        information = np.average(
+            [float(each.information) for each in strata],
+            weights=contrast.sizes.sum(axis=1),
+        )
         return observed, variance, float(information)
 
 
 def _n_draws(contrast: Contrast, in_all: int) -> int:
     """Small groups have a wide margin anyway, and gain nothing from many draws."""
-    return int(np.clip(4 * contrast.sizes.min(), 1024, max(1024, in_all // contrast.shape[1])))
+    return int(
+        np.clip(4 * contrast.sizes.min(), 1024, max(1024, in_all // contrast.shape[1]))
+    )
 
 
 def _margins(contrast: Contrast, delta: float) -> Floats:
-    return np.stack([sampling_margin(sizes, (1 - MONTE_CARLO_SHARE) * delta) for sizes in contrast.sizes])
+    return np.stack(
+        [
+            sampling_margin(sizes, (1 - MONTE_CARLO_SHARE) * delta)
+            for sizes in contrast.sizes
+        ]
+    )
 
 
 def _largest(pairs: Floats) -> float:
     # A NaN must not pass for a small distance; 1 is always true.
-    return float(np.nan_to_num(pairs[:, ~np.eye(pairs.shape[-1], dtype=bool)], nan=1).max().clip(max=1))
+    return float(
+        np.nan_to_num(pairs[:, ~np.eye(pairs.shape[-1], dtype=bool)], nan=1)
+        .max()
+        .clip(max=1)
+    )
 
 
 @dataclass(frozen=True)
@@ -145,17 +211,29 @@ class DecisionEvidence:
             for event in by_event.T:
                 bound = rate_gap_bound(event, sizes, delta, floor=bound)
         by_group = hits.transpose(1, 0, 2).reshape(contrast.shape[1], -1)
-        at_least = largest_gap(by_group, np.repeat(contrast.sizes.T, hits.shape[-1], axis=1)).low
+        at_least = largest_gap(
+            by_group, np.repeat(contrast.sizes.T, hits.shape[-1], axis=1)
+        ).low
         return Finding(observed, at_least, bound)
 
-    def shows(self, field: str, contrast: Contrast, delta: float, distance: float) -> bool:
+    def shows(
+        self, field: str, contrast: Contrast, delta: float, distance: float
+    ) -> bool:
         return self.find(field, contrast, delta).bound <= distance
 
-    def on_these_rows(self, field: str, contrast: Contrast, delta: float, weights: Floats | None = None) -> float:
+    def on_these_rows(
+        self,
+        field: str,
+        contrast: Contrast,
+        delta: float,
+        weights: Floats | None = None,
+    ) -> float:
         n_classes = self.probabilities.shape[1]
         counts = contrast.count(self.probabilities.argmax(axis=1), n_classes, weights)
         with np.errstate(invalid="ignore"):
-            rates = counts @ events(field, n_classes).T / counts.sum(axis=-1, keepdims=True)
+            rates = (
+                counts @ events(field, n_classes).T / counts.sum(axis=-1, keepdims=True)
+            )
         return float(np.ptp(rates, axis=1).max())
 
     def over_all_thresholds(self, contrast: Contrast, delta: float) -> float:
@@ -166,14 +244,23 @@ class DecisionEvidence:
                 ranked = [np.sort(scores[rows]) for rows in stratum]
                 # One group's share at or under a threshold leads another's most at one of its own scores.
                 leads = np.array(
-                    [[(_share_up_to(own, own) - _share_up_to(other, own)).max() for other in ranked] for own in ranked]
+                    [
+                        [
+                            (_share_up_to(own, own) - _share_up_to(other, own)).max()
+                            for other in ranked
+                        ]
+                        for own in ranked
+                    ]
                 )
                 bounds.append(leads + sampling_margin(sizes, delta))
         return _largest(np.stack(bounds))
 
     def _hits(self, field: str, contrast: Contrast) -> NDArray[np.int64]:
         n_classes = self.probabilities.shape[1]
-        return np.asarray(contrast.count(self.probabilities.argmax(axis=1), n_classes) @ events(field, n_classes).T)
+        return np.asarray(
+            contrast.count(self.probabilities.argmax(axis=1), n_classes)
+            @ events(field, n_classes).T
+        )
 
 
 def _share_up_to(ranked: Floats, thresholds: Floats) -> Floats:

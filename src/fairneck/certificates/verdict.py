@@ -61,7 +61,9 @@ class Check:
     def status(self) -> str:
         if self.objection or self.estimate.low > self.limit:
             return FAILED
-        if self.is_proven or (self.estimate.high <= self.limit and not self.estimate.undefined):
+        if self.is_proven or (
+            self.estimate.high <= self.limit and not self.estimate.undefined
+        ):
             return MET
         return INCONCLUSIVE
 
@@ -69,9 +71,15 @@ class Check:
     def rows_needed(self) -> int | None:
         """An interval narrows with the root of the number of rows."""
         value = self.estimate.value
-        if self.status != INCONCLUSIVE or self.estimate.undefined or not value < self.limit:
+        if (
+            self.status != INCONCLUSIVE
+            or self.estimate.undefined
+            or not value < self.limit
+        ):
             return None
-        needed = self.n_rows * ((self.estimate.high - value) / (self.limit - value)) ** 2
+        needed = (
+            self.n_rows * ((self.estimate.high - value) / (self.limit - value)) ** 2
+        )
         step: int = 10 ** max(0, int(math.log10(needed)) - 1)
         return math.ceil(needed / step) * step
 
@@ -81,7 +89,11 @@ class Check:
         if self.objection:
             return f"{self.objection}; {self.subject} is {measured}, beside {limit}"
         if self.status == FAILED:
-            refutes = ", so the certificate does not hold for these people" if self.is_proven else ""
+            refutes = (
+                ", so the certificate does not hold for these people"
+                if self.is_proven
+                else ""
+            )
             return f"{self.subject} is {measured}, above {limit}{refutes}"
         if self.is_proven:
             claim = f"{self.subject} is certified to be at most {self.limit:g}"
@@ -97,7 +109,9 @@ class Check:
         return f"{self.subject} is {measured}, which is not under {limit}, but these rows are too few to show a breach"
 
 
-def decide(checks: Sequence[Check], sentences: Sequence[str] = (), collapsed: bool = False) -> Verdict:
+def decide(
+    checks: Sequence[Check], sentences: Sequence[str] = (), collapsed: bool = False
+) -> Verdict:
     """The worst of the checks decides. A model that has `collapsed` never passes."""
     if collapsed:
         headline = "Failed: the model has collapsed. It says nothing useful, and is fair only as noise is."
@@ -106,5 +120,9 @@ def decide(checks: Sequence[Check], sentences: Sequence[str] = (), collapsed: bo
         if deciding := [check for check in checks if check.status == status]:
             headline = f"{_OPENINGS[status]}: {'. Also, '.join(map(str, deciding))}."
             needs = [check.rows_needed or 0 for check in deciding]
-            return Verdict(status, headline, list(sentences), max(needs) if all(needs) else None)
-    return Verdict(MEASURED, "No limit was set. This is what was measured.", list(sentences))
+            return Verdict(
+                status, headline, list(sentences), max(needs) if all(needs) else None
+            )
+    return Verdict(
+        MEASURED, "No limit was set. This is what was measured.", list(sentences)
+    )

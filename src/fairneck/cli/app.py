@@ -10,7 +10,9 @@ import fairneck
 from fairneck.cli import options as o
 from fairneck.errors import BudgetError, InputError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
 
 
 def _show_version(asked: bool) -> None:
@@ -21,7 +23,10 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, help="Show the version."),
+    ] = False,
 ) -> None:
     """Fair and private representations, with a certificate of how much is left.
 
@@ -85,12 +90,33 @@ def fit(
     """Fit a model within limits, or by a published method, and report on it. A limit may be "lowest"."""
     from fairneck.cli import inputs, training
 
-    weights = {"alpha": alpha, "beta": beta, "beta1": beta1, "beta2": beta2, "beta3": beta3, "gamma": gamma, "mmd": mmd}
-    columns = inputs.Columns(target, sensitive, private, person, drop, images, distinct_people)
+    weights = {
+        "alpha": alpha,
+        "beta": beta,
+        "beta1": beta1,
+        "beta2": beta2,
+        "beta3": beta3,
+        "gamma": gamma,
+        "mmd": mmd,
+    }
+    columns = inputs.Columns(
+        target, sensitive, private, person, drop, images, distinct_people
+    )
     training.fit(
-        inputs.Source(data, test, columns, inputs.dialect(encoding, names, no_header, decimal, sheet)),
+        inputs.Source(
+            data,
+            test,
+            columns,
+            inputs.dialect(encoding, names, no_header, decimal, sheet),
+        ),
         training.varied(
-            training.one_objective(method, weights, inputs.limits(max_dp, max_eo, max_attack), confidence, columns),
+            training.one_objective(
+                method,
+                weights,
+                inputs.limits(max_dp, max_eo, max_attack),
+                confidence,
+                columns,
+            ),
             pseudo_inputs=pseudo_inputs,
             noise=noise,
         ),
@@ -120,7 +146,11 @@ def transform(
     out: o.File,
     person: o.Id = None,
     key_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="16 or more secret bytes. With --id, makes Z repeatable.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="16 or more secret bytes. With --id, makes Z repeatable.",
+        ),
     ] = None,
     keep: o.Keep = None,
     shuffle: o.Shuffle = False,
@@ -156,7 +186,9 @@ def predict(
     keep: o.Keep = None,
     shuffle: o.Shuffle = False,
     cluster: o.Cluster = None,
-    probabilities: Annotated[bool, typer.Option("--probabilities", help="Add a column per class.")] = False,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add a column per class.")
+    ] = False,
     encoding: o.Encoding = "utf-8",
     names: o.Names = None,
     no_header: o.NoHeader = False,
@@ -183,7 +215,10 @@ def predict(
 def certify(
     model: o.Model,
     data: o.Data,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the certificate as JSON.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write the certificate as JSON."),
+    ] = None,
     target: o.Target = None,
     sensitive: o.Sensitive = None,
     private: o.Private = None,
@@ -206,7 +241,9 @@ def certify(
     source = inputs.Source(
         data,
         None,
-        inputs.Columns(target, sensitive, private, person, distinct_people=distinct_people),
+        inputs.Columns(
+            target, sensitive, private, person, distinct_people=distinct_people
+        ),
         inputs.dialect(encoding, names, no_header, decimal, sheet),
     )
     limits = inputs.numeric(inputs.limits(max_dp, max_eo, max_attack))
@@ -216,17 +253,30 @@ def certify(
 @app.command()
 def audit(
     data: o.Data,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write report.html and report.json.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also write report.html and report.json."),
+    ] = None,
     labels: Annotated[
         Path | None,
-        typer.Option(metavar="DATA", help="The same rows' target, attributes and raw columns, if DATA lacks them."),
+        typer.Option(
+            metavar="DATA",
+            help="The same rows' target, attributes and raw columns, if DATA lacks them.",
+        ),
     ] = None,
     columns: Annotated[
         list[str] | None,
-        typer.Option(metavar="COL...", help="The columns to audit; the rest count as raw. By default, all."),
+        typer.Option(
+            metavar="COL...",
+            help="The columns to audit; the rest count as raw. By default, all.",
+        ),
     ] = None,
     decisions: Annotated[
-        str | None, typer.Option(metavar="COL", help="Count this column of decisions on all rows, and fit nothing.")
+        str | None,
+        typer.Option(
+            metavar="COL",
+            help="Count this column of decisions on all rows, and fit nothing.",
+        ),
     ] = None,
     target: o.Target = None,
     sensitive: o.Sensitive = None,
@@ -253,7 +303,9 @@ def audit(
     source = inputs.Source(
         data,
         labels,
-        inputs.Columns(target, sensitive, private, person, drop, distinct_people=distinct_people),
+        inputs.Columns(
+            target, sensitive, private, person, drop, distinct_people=distinct_people
+        ),
         inputs.dialect(encoding, names, no_header, decimal, sheet),
     )
     measuring.audit(
@@ -291,11 +343,22 @@ def sweep(
     beta3: o.Weights = None,
     seeds: Annotated[
         list[int] | None,
-        typer.Option(metavar="N...", min=0, max=2**32 - 1, help="Repeat each setting with these seeds."),
+        typer.Option(
+            metavar="N...",
+            min=0,
+            max=2**32 - 1,
+            help="Repeat each setting with these seeds.",
+        ),
     ] = None,
-    choose: Annotated[int | None, typer.Option(metavar="N", help="Save this member as DIR/model.fairneck.")] = None,
+    choose: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Save this member as DIR/model.fairneck."),
+    ] = None,
     alternatives: Annotated[
-        bool, typer.Option(help="Compare with no mitigation, dropping the column, LEACE and fairlearn.")
+        bool,
+        typer.Option(
+            help="Compare with no mitigation, dropping the column, LEACE and fairlearn."
+        ),
     ] = True,
     cluster: o.Cluster = None,
     classifier: o.Classifier = False,
@@ -318,12 +381,20 @@ def sweep(
     """Train a grid of settings and show the trade-off. Run it again to resume, or to choose a member."""
     from fairneck.cli import inputs, training
 
-    weights = {"alpha": alpha, "beta": beta, "beta1": beta1, "beta2": beta2, "beta3": beta3}
+    weights = {
+        "alpha": alpha,
+        "beta": beta,
+        "beta1": beta1,
+        "beta2": beta2,
+        "beta3": beta3,
+    }
     training.sweep(
         inputs.Source(
             data,
             test,
-            inputs.Columns(target, sensitive, private, person, drop, images, distinct_people),
+            inputs.Columns(
+                target, sensitive, private, person, drop, images, distinct_people
+            ),
             inputs.dialect(encoding, names, no_header, decimal, sheet),
         ),
         training.many_objectives(method, weights, [max_dp, max_eo, max_attack]),
@@ -345,7 +416,10 @@ def sweep(
 
 
 @app.command()
-def export(model: o.Model, out: Annotated[Path, typer.Option(metavar="FILE", help="The ONNX file to write.")]) -> None:
+def export(
+    model: o.Model,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The ONNX file to write.")],
+) -> None:
     """Write a model as ONNX, with its preprocessing."""
     from fairneck.cli import applying
 
@@ -356,10 +430,15 @@ def export(model: o.Model, out: Annotated[Path, typer.Option(metavar="FILE", hel
 def skin_tone(
     data: o.Data,
     out: o.File,
-    images: Annotated[str, typer.Option(metavar="COL", help="Paths of images, relative to DATA.")],
+    images: Annotated[
+        str, typer.Option(metavar="COL", help="Paths of images, relative to DATA.")
+    ],
     kind: Annotated[str, typer.Option(help="face or retina.")] = "face",
     scale: Annotated[
-        str, typer.Option(help="cie is the true angle; thesis is its 8-bit scale, and adds dark_skin.")
+        str,
+        typer.Option(
+            help="cie is the true angle; thesis is its 8-bit scale, and adds dark_skin."
+        ),
     ] = "cie",
     encoding: o.Encoding = "utf-8",
     names: o.Names = None,
@@ -370,7 +449,14 @@ def skin_tone(
     """Add the Individual Typology Angle of each image to a table, as the column ita."""
     from fairneck.cli import inputs, measuring
 
-    measuring.skin_tone(data, inputs.dialect(encoding, names, no_header, decimal, sheet), images, kind, scale, out)
+    measuring.skin_tone(
+        data,
+        inputs.dialect(encoding, names, no_header, decimal, sheet),
+        images,
+        kind,
+        scale,
+        out,
+    )
 
 
 @app.command()
@@ -383,19 +469,32 @@ def reproduce(
         ),
     ],
     out: o.Folder,
-    data: Annotated[Path | None, typer.Option(metavar="DIR", help="The data set's folder.")] = None,
-    labels: Annotated[Path | None, typer.Option(metavar="DATA", help="For table-5.2: image and ethnicity.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The data set's folder.")
+    ] = None,
+    labels: Annotated[
+        Path | None,
+        typer.Option(metavar="DATA", help="For table-5.2: image and ethnicity."),
+    ] = None,
     scale: Annotated[
-        str, typer.Option(metavar="NAME", help="full is the paper's settings; reduced suits a CPU.")
+        str,
+        typer.Option(
+            metavar="NAME", help="full is the paper's settings; reduced suits a CPU."
+        ),
     ] = "full",
     n_seeds: Annotated[
-        int | None, typer.Option(metavar="N", help="By default 5 for tables of data, 3 for images.")
+        int | None,
+        typer.Option(
+            metavar="N", help="By default 5 for tables of data, 3 for images."
+        ),
     ] = None,
 ) -> None:
     """Run an experiment of the papers, with our method beside it. Run it again to resume."""
     from fairneck.cli import measuring
 
-    measuring.reproduce(name, out, data=data, labels=labels, scale=scale, n_seeds=n_seeds)
+    measuring.reproduce(
+        name, out, data=data, labels=labels, scale=scale, n_seeds=n_seeds
+    )
 
 
 def _one_value_per_option(words: list[str]) -> list[str]:
@@ -418,7 +517,12 @@ def main(words: list[str] | None = None) -> None:
     terminal.escape_what_cannot_be_shown()
     try:
         with terminal.plain_warnings():
-            app(_one_value_per_option(sys.argv[1:] if words is None else words), prog_name="fairneck")
+            app(
+                _one_value_per_option(sys.argv[1:] if words is None else words),
+                prog_name="fairneck",
+            )
     except (InputError, BudgetError) as error:
-        terminal.complain(f"{'Error' if isinstance(error, InputError) else 'Budget not met'}: {error}")
+        terminal.complain(
+            f"{'Error' if isinstance(error, InputError) else 'Budget not met'}: {error}"
+        )
         sys.exit(2 if isinstance(error, InputError) else 3)

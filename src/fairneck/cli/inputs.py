@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fairneck.data.cells import typed_labels
-from fairneck.data.files import Dialect, image_paths, read_table, select
 from fairneck.data.roles import FIELDS
 from fairneck.errors import InputError
+from fairneck.io.cells import typed_labels
+from fairneck.io.files import Dialect, image_paths, read_table, select
 
 if TYPE_CHECKING:
     from fairneck.report.result import Report
@@ -28,7 +28,9 @@ class Columns:
     images: str | None = None
     distinct_people: bool = False
 
-    def split(self, table: pd.DataFrame, path: Path, is_test: bool = False) -> dict[str, Any]:
+    def split(
+        self, table: pd.DataFrame, path: Path, is_test: bool = False
+    ) -> dict[str, Any]:
         """The arguments of `fit`. A column with a role is never in X."""
         named = {
             "y": [self.target] if self.target else None,
@@ -36,17 +38,23 @@ class Columns:
             "private_features": self.private,
             "ids": [self.person] if self.person else None,
         }
-        roles = {name: select(table, columns) for name, columns in named.items() if columns}
+        roles = {
+            name: select(table, columns) for name, columns in named.items() if columns
+        }
         attributes = [column for name in roles if name != "y" for column in roles[name]]
         if "y" in roles and roles["y"].columns[0] in attributes:
-            raise InputError(f"{self.target!r} cannot be both the target and an attribute or the id.")
+            raise InputError(
+                f"{self.target!r} cannot be both the target and an attribute or the id."
+            )
         if self.person and self.distinct_people:
             raise InputError("Give --id or --distinct-people, not both.")
         taken = [column for frame in roles.values() for column in frame]
         if "y" in roles:
             roles["y"] = typed_labels(roles["y"].iloc[:, 0]).to_frame()
         if self.distinct_people:
-            roles["ids"] = pd.DataFrame({0: [f"{path}:{row}" for row in range(len(table))]}, table.index)
+            roles["ids"] = pd.DataFrame(
+                {0: [f"{path}:{row}" for row in range(len(table))]}, table.index
+            )
         if self.images:
             return {"X": image_paths(table, self.images, path), **roles}
         dropped = [] if is_test else list(select(table, self.drop or []))
@@ -77,8 +85,20 @@ class Source:
             raise InputError(f"{self.second}: {error}") from error
 
 
-def dialect(encoding: str, names: str | None, no_header: bool, decimal: str | None, sheet: str | None) -> Dialect:
-    listed = [name.strip() for name in names.split(",")] if names else [] if no_header else None
+def dialect(
+    encoding: str,
+    names: str | None,
+    no_header: bool,
+    decimal: str | None,
+    sheet: str | None,
+) -> Dialect:
+    listed = (
+        [name.strip() for name in names.split(",")]
+        if names
+        else []
+        if no_header
+        else None
+    )
     return Dialect(encoding, listed, decimal, sheet)
 
 
@@ -86,11 +106,17 @@ def limit(text: str) -> float | str:
     try:
         return "lowest" if text.lower() == "lowest" else float(text)
     except ValueError:
-        raise InputError(f"A limit is a fraction such as 0.05, or 'lowest'; not {text!r}.") from None
+        raise InputError(
+            f"A limit is a fraction such as 0.05, or 'lowest'; not {text!r}."
+        ) from None
 
 
 def limits(*texts: str | None) -> dict[str, Any]:
-    return {name: limit(text) for name, text in zip(LIMIT_NAMES, texts, strict=False) if text is not None}
+    return {
+        name: limit(text)
+        for name, text in zip(LIMIT_NAMES, texts, strict=False)
+        if text is not None
+    }
 
 
 def numeric(given: dict[str, Any]) -> dict[str, float]:
@@ -101,10 +127,16 @@ def numeric(given: dict[str, Any]) -> dict[str, float]:
 
 def column_types(entries: list[str] | None) -> dict[str, str] | None:
     if bad := [entry for entry in entries or [] if "=" not in entry]:
-        raise InputError(f"--type takes COL=TYPE, such as zip=category; not {bad[0]!r}.")
+        raise InputError(
+            f"--type takes COL=TYPE, such as zip=category; not {bad[0]!r}."
+        )
     return dict(entry.rsplit("=", 1) for entry in entries) if entries else None
 
 
-def report_files(report: "Report", folder: Path, show_rows: bool = False) -> dict[Path, bytes]:
+def report_files(
+    report: "Report", folder: Path, show_rows: bool = False
+) -> dict[Path, bytes]:
     texts = (report.to_html(show_rows=show_rows), report.to_json())
-    return {folder / name: text.encode() for name, text in zip(REPORTS, texts, strict=True)}
+    return {
+        folder / name: text.encode() for name, text in zip(REPORTS, texts, strict=True)
+    }

@@ -7,19 +7,22 @@ from typing import Any
 import pandas as pd
 
 import fairneck as fn
-from fairneck.atomic import check_outputs, replace_together
 from fairneck.certificates.certificate import round_up
 from fairneck.cli import inputs, terminal
-from fairneck.data.cells import name_key
-from fairneck.data.files import Dialect, image_paths, read_table, select
-from fairneck.data.output import check_suffix, write_table
 from fairneck.data.sample import id_text
-from fairneck.data.schema import column_positions
 from fairneck.errors import InputError
+from fairneck.io.atomic import check_outputs, replace_together
+from fairneck.io.cells import column_positions, name_key
+from fairneck.io.files import Dialect, image_paths, read_table, select
+from fairneck.io.output import check_suffix, write_table
 
 
 def audit(
-    source: inputs.Source, audited: list[str] | None, decisions: str | None, out: Path | None, **settings: Any
+    source: inputs.Source,
+    audited: list[str] | None,
+    decisions: str | None,
+    out: Path | None,
+    **settings: Any,
 ) -> None:
     check_outputs([out / name for name in inputs.REPORTS] if out else [], source.paths)
     if audited and decisions:
@@ -27,7 +30,13 @@ def audit(
     z, arguments = _audited_and_labels(source, [decisions] if decisions else audited)
     raw = arguments.pop("X")
     examine = fn.audit_decisions if decisions else fn.audit
-    report = examine(z, arguments.pop("y", None), **arguments, X=raw if raw.shape[1] else None, **settings)
+    report = examine(
+        z,
+        arguments.pop("y", None),
+        **arguments,
+        X=raw if raw.shape[1] else None,
+        **settings,
+    )
     terminal.report(report)
     if out:
         replace_together(inputs.report_files(report, out))
@@ -35,14 +44,22 @@ def audit(
     terminal.exit_by(report.verdict)
 
 
-def _audited_and_labels(source: inputs.Source, audited: list[str] | None) -> tuple[pd.DataFrame, dict[str, Any]]:
+def _audited_and_labels(
+    source: inputs.Source, audited: list[str] | None
+) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The columns to audit, and the arguments that go with them."""
     # Two files are paired row by row, so an empty row counts there.
-    table = read_table(source.data, source.dialect, empty_rows="skip" if source.second is None else "keep")
+    table = read_table(
+        source.data,
+        source.dialect,
+        empty_rows="skip" if source.second is None else "keep",
+    )
     if source.second is None:
         arguments = source.columns.split(table, source.data)
         z = select(table, audited) if audited else arguments["X"]
-        return z, arguments | {"X": arguments["X"].drop(columns=z.columns, errors="ignore")}
+        return z, arguments | {
+            "X": arguments["X"].drop(columns=z.columns, errors="ignore")
+        }
 
     labels = read_table(source.second, source.dialect, empty_rows="keep")
     if len(table) != len(labels):
@@ -53,31 +70,52 @@ def _audited_and_labels(source: inputs.Source, audited: list[str] | None) -> tup
     # A column to drop may be in either file.
     dropped = source.columns.drop or []
     in_data = [name for name in dropped if name_key(name) in column_positions(table)]
-    in_labels = [name for name in dropped if name not in in_data or name_key(name) in column_positions(labels)]
+    in_labels = [
+        name
+        for name in dropped
+        if name not in in_data or name_key(name) in column_positions(labels)
+    ]
     arguments = replace(source.columns, drop=in_labels).split(labels, source.second)
-    z = select(table, audited) if audited else table.drop(columns=select(table, in_data).columns)
+    z = (
+        select(table, audited)
+        if audited
+        else table.drop(columns=select(table, in_data).columns)
+    )
     person = source.columns.person
     if person and name_key(person) in column_positions(table):
         own = select(table, [person])
         if id_text(own) != id_text(arguments["ids"]):
-            raise InputError(f"The two files list {person!r} in different orders. Sort both the same way.")
+            raise InputError(
+                f"The two files list {person!r} in different orders. Sort both the same way."
+            )
         z = z.drop(columns=own.columns, errors="ignore")
     return z.set_axis(labels.index), arguments
 
 
-def skin_tone(data: Path, dialect: Dialect, images: str, kind: str, scale: str, out: Path) -> None:
+def skin_tone(
+    data: Path, dialect: Dialect, images: str, kind: str, scale: str, out: Path
+) -> None:
     from fairneck.data.skin_tone import DARK_UP_TO
 
     check_suffix(out)
     check_outputs([out], [data])
-    table, names = read_table(data, dialect), ["ita", "dark_skin"][: 1 + (scale == "thesis")]
+    table, names = (
+        read_table(data, dialect),
+        ["ita", "dark_skin"][: 1 + (scale == "thesis")],
+    )
     if clash := set(names) & set(column_positions(table)):
-        raise InputError(f"{data} has a column {clash.pop()!r} already, which would be lost. Rename it.")
+        raise InputError(
+            f"{data} has a column {clash.pop()!r} already, which would be lost. Rename it."
+        )
     table["ita"] = fn.skin_tone(image_paths(table, images, data), kind, scale).round(2)  # type: ignore[arg-type]
     if scale == "thesis":
-        table["dark_skin"] = (table["ita"] <= DARK_UP_TO[kind]).astype("Int8").mask(table["ita"].isna())
+        table["dark_skin"] = (
+            (table["ita"] <= DARK_UP_TO[kind]).astype("Int8").mask(table["ita"].isna())
+        )
     write_table(table, out)
-    terminal.say(f"Wrote {len(table):,} rows to {out}, with {' and '.join(names)} added.")
+    terminal.say(
+        f"Wrote {len(table):,} rows to {out}, with {' and '.join(names)} added."
+    )
 
 
 def reproduce(name: str, out: Path, **settings: Any) -> None:
@@ -94,13 +132,18 @@ def reproduce(name: str, out: Path, **settings: Any) -> None:
             [
                 method,
                 *(
-                    _percent(each, *own.loc[each, ["mean", "published"]]) if each in own.index else ""
+                    _percent(each, *own.loc[each, ["mean", "published"]])
+                    if each in own.index
+                    else ""
                     for each in metrics
                 ),
             ]
         )
     # A curve has too many rows to show, so only those that were attacked are.
-    terminal.table(["In percent (published)", *metrics], rows if len(rows) < 40 else [row for row in rows if row[-1]])
+    terminal.table(
+        ["In percent (published)", *metrics],
+        rows if len(rows) < 40 else [row for row in rows if row[-1]],
+    )
     terminal.say(f"Wrote results.csv and report.html in {out}.")
 
 
@@ -108,4 +151,6 @@ def _percent(metric: str, value: float, published: float) -> str:
     if pd.isna(value):
         return "undefined"
     value = float(round_up(value)) if metric.startswith("certified") else value
-    return f"{100 * value:.1f}" + ("" if pd.isna(published) else f" ({100 * published:.1f})")
+    return f"{100 * value:.1f}" + (
+        "" if pd.isna(published) else f" ({100 * published:.1f})"
+    )

@@ -17,7 +17,10 @@ _MOST_NAMES = 25
 
 
 def printable(text: object) -> str:
-    return "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in str(text))
+    return "".join(
+        each if each.isprintable() or each == "\n" else repr(each)[1:-1]
+        for each in str(text)
+    )
 
 
 def escape_what_cannot_be_shown() -> None:
@@ -57,19 +60,31 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     from rich.table import Column, Table
 
     grid = Table(
-        *(Column(name, justify="right" if at else "left", overflow="fold") for at, name in enumerate(header)),
+        *(
+            Column(name, justify="right" if at else "left", overflow="fold")
+            for at, name in enumerate(header)
+        ),
         box=SIMPLE_HEAD,
     )
     for row in rows:
         grid.add_row(*map(printable, row))
-    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 130).print(grid)
+    Console(
+        markup=False,
+        emoji=False,
+        highlight=False,
+        width=None if sys.stdout.isatty() else 130,
+    ).print(grid)
 
 
 def columns(understood: dict[str, str]) -> None:
     say("Columns (change with --type or --drop):")
     for kind in dict.fromkeys(understood.values()):
         names = [name for name in understood if understood[name] == kind]
-        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+        more = (
+            f" and {len(names) - _MOST_NAMES:,} more"
+            if len(names) > _MOST_NAMES
+            else ""
+        )
         say(f"  {kind}: {', '.join(names[:_MOST_NAMES])}{more}")
 
 
@@ -86,8 +101,14 @@ def report(result: "Report") -> None:
             "min_group_accuracy",
         )
         names = [name for name in wanted if name in performances[0].metrics]
-        rows = [[each.model, *(str(each.metrics[name]).split()[0] for name in names)] for each in performances]
-        rows = [[*row, f"{each.n_rows:,}"] for row, each in zip(rows, performances, strict=True)]
+        rows = [
+            [each.model, *(str(each.metrics[name]).split()[0] for name in names)]
+            for each in performances
+        ]
+        rows = [
+            [*row, f"{each.n_rows:,}"]
+            for row, each in zip(rows, performances, strict=True)
+        ]
         table(["", *(LABELS[name] for name in names), "Rows"], rows)
     say(result)
     if result.certificate:

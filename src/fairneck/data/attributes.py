@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fairneck.data.cells import name_key
 from fairneck.data.variables import UNKNOWN, Codes, Variable, name_of
 from fairneck.errors import InputError
+from fairneck.io.cells import name_key
 
 MAX_GROUPS = 200
 # People who lack one of several values form a group of their own from this share of the smallest full group on.
@@ -47,15 +47,24 @@ class Attribute:
     combinations: list[list[int]]
 
     @classmethod
-    def of(cls, variables: list[Variable], frame: pd.DataFrame, known: Sequence[Sequence[int]] = ()) -> Self:
+    def of(
+        cls,
+        variables: list[Variable],
+        frame: pd.DataFrame,
+        known: Sequence[Sequence[int]] = (),
+    ) -> Self:
         """`known` are combinations that count as groups even if no row has them."""
         rows, found = _combine(variables, frame)
         sizes = dict(zip(found, np.bincount(rows).tolist(), strict=True))
         full = [each for each in found if UNKNOWN not in each]
         if not full:
-            raise InputError(f"No row has a value for {list(frame.columns)}. Fill it in, or leave it out.")
+            raise InputError(
+                f"No row has a value for {list(frame.columns)}. Fill it in, or leave it out."
+            )
         least = _LEAST_PARTIAL_GROUP * min(sizes[each] for each in full)
-        combinations = {each for each in found if max(each) != UNKNOWN and sizes[each] >= least}
+        combinations = {
+            each for each in found if max(each) != UNKNOWN and sizes[each] >= least
+        }
         combinations |= {tuple(each) for each in known if UNKNOWN not in each}
         if len(combinations) > MAX_GROUPS:
             raise InputError(
@@ -78,7 +87,9 @@ class Attribute:
 
     @property
     def name(self) -> str:
-        return " and ".join(variable.name for variable in self.variables if variable.name)
+        return " and ".join(
+            variable.name for variable in self.variables if variable.name
+        )
 
     @property
     def description(self) -> str:
@@ -87,16 +98,28 @@ class Attribute:
 
     @property
     def group_names(self) -> list[str]:
-        return [", ".join(map(Variable.group_name, self.variables, each)) for each in self.combinations]
+        return [
+            ", ".join(map(Variable.group_name, self.variables, each))
+            for each in self.combinations
+        ]
 
     def examples(self) -> list[list[Any]]:
         """A row of values for each group."""
-        return [list(map(Variable.example, self.variables, each)) for each in self.combinations]
+        return [
+            list(map(Variable.example, self.variables, each))
+            for each in self.combinations
+        ]
 
     def groups(self, frame: pd.DataFrame) -> Groups:
         rows, found = _combine(self.variables, self.ordered(frame))
-        position = {tuple(combination): index for index, combination in enumerate(self.combinations)}
-        return Groups(np.array([position.get(each, UNKNOWN) for each in found])[rows], self.group_names)
+        position = {
+            tuple(combination): index
+            for index, combination in enumerate(self.combinations)
+        }
+        return Groups(
+            np.array([position.get(each, UNKNOWN) for each in found])[rows],
+            self.group_names,
+        )
 
     def marginals(self, frame: pd.DataFrame) -> list[Groups]:
         """Each variable's own groups, if it is known for people who are in no combined group.
@@ -107,10 +130,20 @@ class Attribute:
             return []
         is_left_out = self.groups(frame).codes == UNKNOWN
         marginals = []
-        for variable, (_, column) in zip(self.variables, self.ordered(frame).items(), strict=True):
+        for variable, (_, column) in zip(
+            self.variables, self.ordered(frame).items(), strict=True
+        ):
             codes = variable.codes(column)
             if len(variable.keys) > 1 and (codes[is_left_out] != UNKNOWN).any():
-                marginals.append(Groups(codes, [variable.group_name(code) for code in range(len(variable.keys))]))
+                marginals.append(
+                    Groups(
+                        codes,
+                        [
+                            variable.group_name(code)
+                            for code in range(len(variable.keys))
+                        ],
+                    )
+                )
         return marginals
 
     def features(self, frame: pd.DataFrame) -> NDArray[np.float32]:
@@ -120,7 +153,10 @@ class Attribute:
     @property
     def first_groups(self) -> NDArray[np.bool_]:
         """Which of the `features` stand for the first group of a variable."""
-        marks = [[False] if each.is_continuous else np.arange(len(each.keys)) == 0 for each in self.variables]
+        marks = [
+            [False] if each.is_continuous else np.arange(len(each.keys)) == 0
+            for each in self.variables
+        ]
         return np.concatenate(marks)
 
     def ordered(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -132,12 +168,20 @@ class Attribute:
             )
         given = {name_key(name): name for name in frame.columns}
         wanted = [name_key(variable.name) for variable in self.variables]
-        return frame[[given[key] for key in wanted]] if sorted(given) == sorted(wanted) else frame
+        return (
+            frame[[given[key] for key in wanted]]
+            if sorted(given) == sorted(wanted)
+            else frame
+        )
 
 
-def _combine(variables: list[Variable], frame: pd.DataFrame) -> tuple[Codes, list[Combination]]:
+def _combine(
+    variables: list[Variable], frame: pd.DataFrame
+) -> tuple[Codes, list[Combination]]:
     """Each row's index into the combinations of codes that occur, and those combinations."""
-    codes = np.column_stack([variable.codes(frame.iloc[:, at]) for at, variable in enumerate(variables)])
+    codes = np.column_stack(
+        [variable.codes(frame.iloc[:, at]) for at, variable in enumerate(variables)]
+    )
     joint = np.zeros(len(frame), dtype=np.int64)
     for variable, column in zip(variables, codes.T, strict=True):
         joint = pd.factorize(joint * (len(variable.keys) + 1) + column - UNKNOWN)[0]

@@ -30,13 +30,24 @@ class Contrast:
 
     @classmethod
     def of(cls, attribute: Attribute, frame: pd.DataFrame) -> "Contrast":
-        return cls(attribute.groups(frame), None, attribute.marginals(frame), attribute.description)
+        return cls(
+            attribute.groups(frame),
+            None,
+            attribute.marginals(frame),
+            attribute.description,
+        )
 
     def within(self, target: Attribute, y: pd.DataFrame) -> "Contrast":
         """The same groups, compared among people of one true class."""
         variable = target.variables[0]
-        stratum = f"bin of {variable.description}" if variable.is_continuous else "true class"
-        return replace(self, strata=target.groups(y), description=f"{self.description} within each {stratum}")
+        stratum = (
+            f"bin of {variable.description}" if variable.is_continuous else "true class"
+        )
+        return replace(
+            self,
+            strata=target.groups(y),
+            description=f"{self.description} within each {stratum}",
+        )
 
     def take(self, rows: NDArray[Any]) -> "Contrast":
         return replace(
@@ -64,8 +75,14 @@ class Contrast:
             return self.groups
         known = (self.groups.codes != UNKNOWN) & (self.strata.codes != UNKNOWN)
         return Groups(
-            np.where(known, self.strata.codes * self.shape[1] + self.groups.codes, UNKNOWN),
-            [f"{group} with {stratum}" for stratum in self.strata.names for group in self.groups.names],
+            np.where(
+                known, self.strata.codes * self.shape[1] + self.groups.codes, UNKNOWN
+            ),
+            [
+                f"{group} with {stratum}"
+                for stratum in self.strata.names
+                for group in self.groups.names
+            ],
         )
 
     @cached_property
@@ -76,27 +93,50 @@ class Contrast:
     @property
     def n_left_out(self) -> int:
         """The rows that no view compares."""
-        return int(np.all([view.cells.codes == UNKNOWN for view in self.views], axis=0).sum())
+        return int(
+            np.all([view.cells.codes == UNKNOWN for view in self.views], axis=0).sum()
+        )
 
     def members(self) -> list[list[Rows]]:
         """The rows of each group in each stratum."""
         cells = self.cells
-        rows = np.split(np.argsort(cells.codes, kind="stable")[cells.n_unknown :], cells.sizes.cumsum()[:-1])
-        return [rows[start : start + self.shape[1]] for start in range(0, len(rows), self.shape[1])]
+        rows = np.split(
+            np.argsort(cells.codes, kind="stable")[cells.n_unknown :],
+            cells.sizes.cumsum()[:-1],
+        )
+        return [
+            rows[start : start + self.shape[1]]
+            for start in range(0, len(rows), self.shape[1])
+        ]
 
-    def count(self, outcomes: NDArray[Any], n_outcomes: int, weights: NDArray[Any] | None = None) -> NDArray[Any]:
+    def count(
+        self,
+        outcomes: NDArray[Any],
+        n_outcomes: int,
+        weights: NDArray[Any] | None = None,
+    ) -> NDArray[Any]:
         """How many rows have each outcome, as (strata, groups, outcomes)."""
         places = (self.cells.codes - UNKNOWN) * n_outcomes + outcomes
-        counts = np.bincount(places, weights, minlength=(len(self.cells.names) + 1) * n_outcomes)
+        counts = np.bincount(
+            places, weights, minlength=(len(self.cells.names) + 1) * n_outcomes
+        )
         return counts[n_outcomes:].reshape(*self.shape, n_outcomes)
 
     def why_undefined(self) -> str | None:
         if self.shape[1] < 2:
             return f"there is only one group ({self.groups.names[0]})"
-        empty = [view.cells.names[at] for view in self.views for at in np.flatnonzero(view.cells.sizes == 0)]
+        empty = [
+            view.cells.names[at]
+            for view in self.views
+            for at in np.flatnonzero(view.cells.sizes == 0)
+        ]
         if not empty:
             return None
-        more = f" and {len(empty) - _MOST_CELLS_NAMED} more" if len(empty) > _MOST_CELLS_NAMED else ""
+        more = (
+            f" and {len(empty) - _MOST_CELLS_NAMED} more"
+            if len(empty) > _MOST_CELLS_NAMED
+            else ""
+        )
         return f"there are no rows for {'; '.join(empty[:_MOST_CELLS_NAMED])}{more}"
 
 

@@ -4,9 +4,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fairneck.data.cells import MISSING, distinct_labels, holds_numbers, name_key, read_numbers
 from fairneck.data.sample import Sample
 from fairneck.data.schema import is_serial_number
+from fairneck.io.cells import (
+    MISSING,
+    distinct_labels,
+    holds_numbers,
+    name_key,
+    read_numbers,
+)
 
 _GLANCE = 200
 # In fewer rows than this, two columns may match by chance.
@@ -22,14 +28,22 @@ def withheld_columns(sample: Sample) -> dict[int, str]:
         "the id": sample.ids,
     }
     withheld: dict[int, str] = {}
-    keys = [name_key(name) if isinstance(name, str) else None for name in sample.X.columns]
+    keys = [
+        name_key(name) if isinstance(name, str) else None for name in sample.X.columns
+    ]
     for role, frame in roles.items():
         for name, column in () if frame is None else frame.items():
             copies = _copies(sample.X, column)
             if role == "the id":
-                copies = [at for at in copies if not _is_measurement(sample.X.iloc[:, at], column)]
+                copies = [
+                    at
+                    for at in copies
+                    if not _is_measurement(sample.X.iloc[:, at], column)
+                ]
             withheld |= {at: f"copies {role}" for at in copies if at not in withheld}
-            withheld |= {at: f"is {role}" for at, key in enumerate(keys) if key == name_key(name)}
+            withheld |= {
+                at: f"is {role}" for at, key in enumerate(keys) if key == name_key(name)
+            }
     return withheld
 
 
@@ -46,7 +60,11 @@ def _copies(X: pd.DataFrame, column: pd.Series) -> list[int]:
     return [
         at
         for at, (_, other) in enumerate(glance.items())
-        if (test is _is_rescaled or other.dtype.kind != "f" or other.nunique() == n_glanced)
+        if (
+            test is _is_rescaled
+            or other.dtype.kind != "f"
+            or other.nunique() == n_glanced
+        )
         and test(other, column.take(known[:_GLANCE]))
         and test(X.iloc[known, at], column.take(known))
     ]
@@ -63,7 +81,11 @@ def _label_numbers(column: pd.Series) -> NDArray[np.intp]:
     if column.dtype.kind in "fiub":
         return np.asarray(pd.factorize(column)[0])
     rows, keys, _ = distinct_labels(column)
-    return np.asarray(pd.factorize(pd.Series([None if key == MISSING else key for key in keys]))[0][rows])
+    return np.asarray(
+        pd.factorize(pd.Series([None if key == MISSING else key for key in keys]))[0][
+            rows
+        ]
+    )
 
 
 def _is_relabelled(first: pd.Series, second: pd.Series) -> bool:
@@ -73,7 +95,11 @@ def _is_relabelled(first: pd.Series, second: pd.Series) -> bool:
 
 def _is_rescaled(first: pd.Series, second: pd.Series) -> bool:
     if first.dtype.kind not in "fiu" or second.dtype.kind not in "fiu":
-        return bool((first.astype(str).to_numpy() == second.astype(str).to_numpy()).all())
-    values = np.array([column.to_numpy(float, na_value=np.nan) for column in (first, second)])
+        return bool(
+            (first.astype(str).to_numpy() == second.astype(str).to_numpy()).all()
+        )
+    values = np.array(
+        [column.to_numpy(float, na_value=np.nan) for column in (first, second)]
+    )
     with np.errstate(all="ignore"):
         return bool(abs(np.corrcoef(values)[0, 1]) > 1 - 1e-9)

@@ -35,7 +35,9 @@ class Features:
     def fit(cls, schema: Schema, table: Table) -> Self:
         columns = table.numbers[:: 1 + len(table) // _KNOT_ROWS].T
         ramped = columns if len(columns) <= _MOST_RAMPED_COLUMNS else columns[:0]
-        knots = [_knots(values, min(64, _RAMPS_IN_ALL // len(columns))) for values in ramped]
+        knots = [
+            _knots(values, min(64, _RAMPS_IN_ALL // len(columns))) for values in ramped
+        ]
         with_gaps = [at for at, column in enumerate(schema.numbers) if column.has_gaps]
         return cls(knots, with_gaps, schema.class_counts)
 
@@ -45,16 +47,25 @@ class Features:
         source = [at for at, knots in enumerate(self.knots) for _ in knots[1:]]
         starts = [knot for knots in self.knots for knot in knots[:-1]]
         widths = [step for knots in self.knots for step in np.diff(knots)]
-        return source, np.array(starts, dtype=np.float32), np.array(widths, dtype=np.float32)
+        return (
+            source,
+            np.array(starts, dtype=np.float32),
+            np.array(widths, dtype=np.float32),
+        )
 
     def __call__(self, table: Table) -> NDArray[np.float32]:
         source, ramp_starts, ramp_widths = self.ramps
         # Rare and unseen categories have no feature of their own, so they cannot hit an untrained weight.
         counts = np.array(self.class_counts, dtype=np.intp) - 1
-        starts = np.cumsum([0, table.numbers.shape[1], len(source), len(self.with_gaps), *counts])
+        starts = np.cumsum(
+            [0, table.numbers.shape[1], len(source), len(self.with_gaps), *counts]
+        )
         dense = np.zeros((len(table), starts[-1]), dtype=np.float32)
         for first in range(0, len(table), _CACHED_ROWS):
-            part, out = table.take(slice(first, first + _CACHED_ROWS)), dense[first : first + _CACHED_ROWS]
+            part, out = (
+                table.take(slice(first, first + _CACHED_ROWS)),
+                dense[first : first + _CACHED_ROWS],
+            )
             is_missing = np.isnan(part.numbers)
             numbers = np.where(is_missing, np.float32(0), part.numbers)
             numbers.clip(-self.clip, self.clip, out=out[:, : starts[1]])
@@ -63,7 +74,9 @@ class Features:
             ramps /= ramp_widths
             ramps.clip(0, 1, out=out[:, starts[1] : starts[2]])
             out[:, starts[2] : starts[3]] = is_missing[:, self.with_gaps]
-            places = part.codes + starts[3:-1] + starts[-1] * np.arange(len(out))[:, None]
+            places = (
+                part.codes + starts[3:-1] + starts[-1] * np.arange(len(out))[:, None]
+            )
             out.ravel()[places[part.codes < counts]] = 1
         return dense
 

@@ -34,7 +34,13 @@ class Pixels:
     identity: NDArray[np.uint32]
 
     @classmethod
-    def decode(cls, sources: pd.Series, size: int, folder: Path | None = None, progress: bool = False) -> Self:
+    def decode(
+        cls,
+        sources: pd.Series,
+        size: int,
+        folder: Path | None = None,
+        progress: bool = False,
+    ) -> Self:
         """`sources` holds paths or arrays."""
         store = new_store(len(sources), size, folder)
         identity = np.empty((len(sources), 5), dtype=np.uint32)
@@ -69,14 +75,21 @@ def identify(square: NDArray[np.uint8]) -> list[int]:
     return [*words.tolist(), int(linear_hash(square.reshape(1, -1))[0])]
 
 
-def for_each_image(sources: pd.Series, work: Callable[[int, Any], None], progress: bool = False) -> None:
+def for_each_image(
+    sources: pd.Series, work: Callable[[int, Any], None], progress: bool = False
+) -> None:
     """Call `work` with each position and source, in parallel. Then refuse all the unreadable ones at once."""
     cells = sources.tolist()
 
     def attempt(row: int) -> str:
         try:
             work(row, cells[row])
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        except (
+            OSError,
+            ValueError,
+            SyntaxError,
+            Image.DecompressionBombError,
+        ) as error:
             cause = getattr(error, "strerror", None) or str(error).split(" '")[0]
             path = "" if isinstance(cells[row], np.ndarray) else f", {cells[row]}"
             return f"row {sources.index[row]}{path}: {cause}"
@@ -86,18 +99,30 @@ def for_each_image(sources: pd.Series, work: Callable[[int, Any], None], progres
     with warnings.catch_warnings(), ThreadPoolExecutor(os.cpu_count()) as pool:
         # `open_image` refuses oversized images itself, and a spoilt EXIF block does not harm the pixels.
         warnings.filterwarnings("ignore", module="PIL")
-        for chunk in counted(-(-len(cells) // _CHUNK), "Decoding batches of images", progress):
-            failures += filter(None, pool.map(attempt, range(len(cells))[chunk * _CHUNK : (chunk + 1) * _CHUNK]))
+        for chunk in counted(
+            -(-len(cells) // _CHUNK), "Decoding batches of images", progress
+        ):
+            failures += filter(
+                None,
+                pool.map(
+                    attempt, range(len(cells))[chunk * _CHUNK : (chunk + 1) * _CHUNK]
+                ),
+            )
     if failures:
         raise InputError(
-            f"{len(failures):,} image(s) cannot be used. Replace them, or remove their rows:\n" + "\n".join(failures)
+            f"{len(failures):,} image(s) cannot be used. Replace them, or remove their rows:\n"
+            + "\n".join(failures)
         )
 
 
 def looks_like_images(X: Any) -> bool:
     if getattr(X, "ndim", 1) != 1:
         return bool(X.ndim > 2)
-    first = next(iter(X), None) if isinstance(X, list | tuple | pd.Series | np.ndarray) else None
+    first = (
+        next(iter(X), None)
+        if isinstance(X, list | tuple | pd.Series | np.ndarray)
+        else None
+    )
     if isinstance(first, str):
         return Path(first).suffix.lower() in Image.registered_extensions()
     return isinstance(first, os.PathLike) or getattr(first, "ndim", 0) > 1
@@ -107,7 +132,9 @@ def image_sources(X: Any) -> pd.Series:
     """One path or (height, width[, channels]) array per row."""
     if isinstance(X, pd.DataFrame):
         if X.shape[1] != 1:
-            raise InputError("For images, X is the column of paths, such as table['file'], or a uint8 array.")
+            raise InputError(
+                "For images, X is the column of paths, such as table['file'], or a uint8 array."
+            )
         return X.iloc[:, 0]
     if isinstance(X, pd.Series):
         return X
@@ -115,8 +142,12 @@ def image_sources(X: Any) -> pd.Series:
         raise InputError("X must hold one image per row. For one image, pass [path].")
     if hasattr(X, "ndim") and X.ndim > 1:
         X = np.asarray(X)
-        if X.ndim not in (3, 4) or (X.ndim == 4 and not {X.shape[1], X.shape[3]} & set(_CHANNELS)):
-            raise InputError(f"An array of images is [N, H, W], [N, H, W, C] or [N, C, H, W], not {list(X.shape)}.")
+        if X.ndim not in (3, 4) or (
+            X.ndim == 4 and not {X.shape[1], X.shape[3]} & set(_CHANNELS)
+        ):
+            raise InputError(
+                f"An array of images is [N, H, W], [N, H, W, C] or [N, C, H, W], not {list(X.shape)}."
+            )
     cells = np.empty(len(X), dtype=object)
     for row, source in enumerate(X):
         cells[row] = source
@@ -138,27 +169,39 @@ def open_image(source: Any, least_size: int) -> Image.Image:
             ) from None
         if source.ndim == 3 and source.shape[2] not in _CHANNELS:
             source = np.moveaxis(source, 0, 2)
-        if source.ndim not in (2, 3) or (source.ndim == 3 and source.shape[2] not in _CHANNELS):
+        if source.ndim not in (2, 3) or (
+            source.ndim == 3 and source.shape[2] not in _CHANNELS
+        ):
             raise ValueError(f"an image cannot have the shape {source.shape}")
         source = (source >> 8).astype(np.uint8) if source.dtype == np.uint16 else source
-        return _as_rgb(Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source))
+        return _as_rgb(
+            Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
+        )
     if not isinstance(source, str | os.PathLike) or not str(source):
         raise ValueError("the cell holds no path")
     with Image.open(Path(source)) as image:
         if image.width * image.height > MAX_PIXELS:
-            raise ValueError(f"it has {image.width} x {image.height} pixels, and the limit is {MAX_PIXELS:,} in all")
+            raise ValueError(
+                f"it has {image.width} x {image.height} pixels, and the limit is {MAX_PIXELS:,} in all"
+            )
         image.draft("RGB", (least_size, least_size))
         return _as_rgb(ImageOps.exif_transpose(image))
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
     if image.mode == "F":
-        raise ValueError("its floating-point pixels have no fixed scale; save it with 8 or 16 bits")
+        raise ValueError(
+            "its floating-point pixels have no fixed scale; save it with 8 or 16 bits"
+        )
     if image.mode.startswith("I"):
         # Pillow would clip 16 bits at 255, and turn the image white.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        image = Image.fromarray(
+            (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+        )
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = Image.alpha_composite(
+            Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+        )
     return image if image.mode == "RGB" else image.convert("RGB")
 
 

@@ -16,7 +16,9 @@ _ROWS_PER_COUNTER = 16
 def row_hashes(table: Table) -> NDArray[np.uint64]:
     """A 64-bit hash of each row's values. Saved sketches depend on it."""
     words = table.words()
-    factors = _scramble(np.arange(1, words.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
+    factors = _scramble(np.arange(1, words.shape[1] + 1, dtype=np.uint64)) | np.uint64(
+        1
+    )
     return _scramble(np.einsum("rc,c->r", words, factors, dtype=np.uint64))
 
 
@@ -35,21 +37,36 @@ class Sketch:
 
     @classmethod
     def of(cls, table: Table, people: NDArray[np.intp]) -> Self:
-        rows = pd.DataFrame({"hash": row_hashes(table), "person": people}).drop_duplicates()
+        rows = pd.DataFrame(
+            {"hash": row_hashes(table), "person": people}
+        ).drop_duplicates()
         hashes, counts = np.unique(rows["hash"], return_counts=True)
         single = hashes[counts == 1]
         # Good-Turing: how often a new row equals, by chance, a fitted row that occurs once.
         chance_rate = 2 * (counts == 2).sum() / len(rows)
-        return cls(_count(single, max(1, len(single) // _ROWS_PER_COUNTER)), float(chance_rate))
+        return cls(
+            _count(single, max(1, len(single) // _ROWS_PER_COUNTER)), float(chance_rate)
+        )
 
     def shared_rows(self, table: Table) -> int:
         """About how many of these rows were fitted on, or 0 unless that is beyond doubt."""
         counters = _count(np.unique(row_hashes(table)), len(self.counters))
-        estimate, by_chance = float(counters @ self.counters), self.chance_rate * len(table)
-        noise = np.sqrt(np.square(self.counters).mean() * np.square(counters).sum() + 2 * by_chance)
-        return round(min(estimate, len(table))) if estimate > 1.5 * by_chance + 4.5 * noise else 0
+        estimate, by_chance = (
+            float(counters @ self.counters),
+            self.chance_rate * len(table),
+        )
+        noise = np.sqrt(
+            np.square(self.counters).mean() * np.square(counters).sum() + 2 * by_chance
+        )
+        return (
+            round(min(estimate, len(table)))
+            if estimate > 1.5 * by_chance + 4.5 * noise
+            else 0
+        )
 
 
 def _count(hashes: NDArray[np.uint64], size: int) -> NDArray[np.int64]:
     signs = np.where(hashes >> np.uint64(63), 1, -1)
-    return np.bincount(((hashes >> np.uint64(16)) % np.uint64(size)).astype(np.intp), signs, size).astype(np.int64)
+    return np.bincount(
+        ((hashes >> np.uint64(16)) % np.uint64(size)).astype(np.intp), signs, size
+    ).astype(np.int64)

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fairneck.data.cells import factorize, has_fractions
 from fairneck.data.sample import Rows, Sample, id_text
 from fairneck.errors import InputError
+from fairneck.io.cells import factorize, has_fractions
 
 Codes = NDArray[np.intp]
 Floats = NDArray[np.float64]
@@ -56,9 +56,16 @@ def person_of_row(sample: Sample, z: pd.DataFrame | None = None) -> Rows:
         person = np.arange(len(sample))
     else:
         person = id_text(sample.ids).dictionary_encode().indices.to_numpy()
-    attributes = [*_columns(sample.sensitive).values(), *_columns(sample.private).values()]
+    attributes = [
+        *_columns(sample.sensitive).values(),
+        *_columns(sample.private).values(),
+    ]
     labels = [_joint(attributes, len(sample)), *_columns(sample.y).values()]
-    X = sample.X if sample.images is None else pd.DataFrame(sample.images.identity[:, :2])
+    X = (
+        sample.X
+        if sample.images is None
+        else pd.DataFrame(sample.images.identity[:, :2])
+    )
     for table in (X,) if z is None or z is X else (X, z):
         columns = _columns(table)
         if columns:
@@ -82,9 +89,16 @@ def _columns(frame: pd.DataFrame | None) -> dict[str, Codes]:
     """Codes from 0 up for the columns whose values repeat. The others may be row numbers, which copies need not share."""
     if frame is None:
         return {}
-    coded = {str(name): factorize(column)[0] + 1 for name, column in frame.iloc[:, :_MOST_COLUMNS].items()}
+    coded = {
+        str(name): factorize(column)[0] + 1
+        for name, column in frame.iloc[:, :_MOST_COLUMNS].items()
+    }
     coded = {name: codes for name, codes in coded.items() if codes.max() < len(frame)}
-    if frame.shape[1] > _MOST_COLUMNS and coded and _joint(list(coded.values()), len(frame)).max() + 1 < len(frame):
+    if (
+        frame.shape[1] > _MOST_COLUMNS
+        and coded
+        and _joint(list(coded.values()), len(frame)).max() + 1 < len(frame)
+    ):
         rest = pd.util.hash_pandas_object(frame.iloc[:, _MOST_COLUMNS:], index=False)
         coded["the further columns"] = pd.factorize(rest)[0]
     return coded
@@ -119,11 +133,16 @@ def _with_indicators_joined(columns: list[Codes]) -> list[Codes]:
 def _terms(columns: list[Codes]) -> list[NDArray[np.uint64]]:
     """Random numbers for the cells. Their sum tells rows apart, and less one term it does so but for that column."""
     rng = np.random.default_rng(0)
-    return [rng.integers(2**64, size=codes.max() + 1, dtype=np.uint64)[codes] for codes in columns]
+    return [
+        rng.integers(2**64, size=codes.max() + 1, dtype=np.uint64)[codes]
+        for codes in columns
+    ]
 
 
 def _joint(columns: list[Codes], n_rows: int) -> Codes:
-    return np.asarray(pd.factorize(sum(_terms(columns), np.zeros(n_rows, dtype=np.uint64)))[0])
+    return np.asarray(
+        pd.factorize(sum(_terms(columns), np.zeros(n_rows, dtype=np.uint64)))[0]
+    )
 
 
 def _first_rows(codes: Codes) -> Rows:
@@ -155,7 +174,9 @@ class _DistinctRows:
             odds = sharing / (n_others - sharing).clip(1)
             rest = pd.factorize(whole - term)[0]
             twins = np.maximum(twins, odds * (np.bincount(rest)[rest] - 1))
-            rows_by_chance = rows_by_chance + odds * (np.bincount(rest, counts)[rest] - counts)
+            rows_by_chance = rows_by_chance + odds * (
+                np.bincount(rest, counts)[rest] - counts
+            )
         return cls(counts, twins, rows_by_chance)
 
     def count_people(self, rows: Rows, has_ids: bool) -> NDArray[np.intp]:
@@ -171,13 +192,21 @@ class _DistinctRows:
             return np.asarray(counts // times)
         is_isolated = self.twins[rows] < _ISOLATED
         chance = -np.expm1(-_ROOM_FOR_CHANCE * self.twins[rows].mean())
-        has_copies = _are_beyond_chance(counts[is_isolated], chance) and (chance < _NO_CHANCE or not has_ids)
+        has_copies = _are_beyond_chance(counts[is_isolated], chance) and (
+            chance < _NO_CHANCE or not has_ids
+        )
         copies_each = np.median(counts[is_isolated]) if has_copies else 1
 
         is_pile = counts >= max(_LEAST_PILE, _PILE_FACTOR * copies_each)
-        in_doubt = is_pile & is_isolated & (counts > _PILE_FACTOR * self.rows_by_chance[rows])
+        in_doubt = (
+            is_pile & is_isolated & (counts > _PILE_FACTOR * self.rows_by_chance[rows])
+        )
         # As copies, these rows would at least double the variance of the group's rate.
-        if np.square(counts[in_doubt]).sum() > counts.sum() and len(counts) >= _LEAST_DISTINCT_ROWS and not has_ids:
+        if (
+            np.square(counts[in_doubt]).sum() > counts.sum()
+            and len(counts) >= _LEAST_DISTINCT_ROWS
+            and not has_ids
+        ):
             raise InputError(
                 f"One row occurs {counts[in_doubt].max():,} times, and no other row is like it, so it may be one "
                 f"person or many. {_ASK_FOR_IDS}"
@@ -186,7 +215,10 @@ class _DistinctRows:
             return counts
         # Rows that people do share are copied as often as the isolated ones.
         shared = np.maximum(
-            1, (counts / max(copies_each, counts[is_isolated & ~is_pile].mean()) + 0.25).astype(np.intp)
+            1,
+            (
+                counts / max(copies_each, counts[is_isolated & ~is_pile].mean()) + 0.25
+            ).astype(np.intp),
         )
         return np.where(is_isolated & ~is_pile, 1, shared)
 
@@ -198,10 +230,16 @@ def _are_beyond_chance(counts: NDArray[np.intp], chance: float) -> bool:
     excess = (counts[:, None] > _REPEATS).sum(axis=0) - expected
     is_beyond = excess > _STANDARD_ERRORS * np.sqrt(expected * (1 - tails))
     # Where chance is at work at all, it is only roughly known, and a few rows too many prove nothing.
-    return bool((is_beyond & ((excess > _LEAST_EXCESS * len(counts)) | (chance < _NO_CHANCE))).any())
+    return bool(
+        (
+            is_beyond & ((excess > _LEAST_EXCESS * len(counts)) | (chance < _NO_CHANCE))
+        ).any()
+    )
 
 
-def _copies(columns: list[Codes], labels: list[Codes], person: Rows, has_ids: bool) -> Rows:
+def _copies(
+    columns: list[Codes], labels: list[Codes], person: Rows, has_ids: bool
+) -> Rows:
     """A number for each row, shared by a row and its copies."""
     n_rows = len(person)
     kind = _joint([*columns, *labels], n_rows)
@@ -212,7 +250,9 @@ def _copies(columns: list[Codes], labels: list[Codes], person: Rows, has_ids: bo
     occurrence = _joint([kind, person], n_rows)
     first = _first_rows(occurrence)
     examples = _first_rows(kind)
-    distinct = _DistinctRows.of([codes[examples] for codes in (*columns, *labels)], np.bincount(kind[first]))
+    distinct = _DistinctRows.of(
+        [codes[examples] for codes in (*columns, *labels)], np.bincount(kind[first])
+    )
     n_people = np.empty(n_kinds, dtype=np.intp)
     cell = pd.Series(_joint(labels, n_rows)[examples])
     for rows in cell.groupby(cell).indices.values():
@@ -226,11 +266,17 @@ def _merged(first: Rows, second: Rows) -> Rows:
     if second.max() + 1 == len(second):
         return first
     size = first.max() + second.max() + 2
-    links = coo_array((np.ones(len(first)), (first, second + first.max() + 1)), shape=(size, size))
-    return np.asarray(pd.factorize(connected_components(links, directed=False)[1][first])[0])
+    links = coo_array(
+        (np.ones(len(first)), (first, second + first.max() + 1)), shape=(size, size)
+    )
+    return np.asarray(
+        pd.factorize(connected_components(links, directed=False)[1][first])[0]
+    )
 
 
-def _check_for_identifier(columns: dict[str, Codes], attribute: Codes, person: Rows) -> None:
+def _check_for_identifier(
+    columns: dict[str, Codes], attribute: Codes, person: Rows
+) -> None:
     """People do not change group, so rows that share an identifier share their group far more often than by chance."""
     rows = _first_rows(person)
     rows = rows[attribute[rows] > 0]
@@ -247,7 +293,9 @@ def _check_for_identifier(columns: dict[str, Codes], attribute: Codes, person: R
         n_values = np.count_nonzero(np.bincount(codes))
         n_repeats = len(codes) - n_values
         expected = clash_rate * n_repeats
-        is_candidate = n_values >= least_values and n_repeats >= _LEAST_REPEATED_SHARE * len(rows)
+        is_candidate = (
+            n_values >= least_values and n_repeats >= _LEAST_REPEATED_SHARE * len(rows)
+        )
         if not is_candidate or expected < _LEAST_EXPECTED_CLASHES:
             continue
         own_groups = groups[known[is_counted]]

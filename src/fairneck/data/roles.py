@@ -7,13 +7,23 @@ from typing import Any, Self
 import pandas as pd
 
 from fairneck.data.attributes import Attribute
-from fairneck.data.cells import has_fractions, is_written_as_codes, name_key
 from fairneck.data.contrasts import Contrast
 from fairneck.data.sample import Rows, Sample
-from fairneck.data.variables import ColumnType, Variable, attribute_type, has_many_numbers, name_of
+from fairneck.data.variables import (
+    ColumnType,
+    Variable,
+    attribute_type,
+    has_many_numbers,
+    name_of,
+)
 from fairneck.errors import InputError
+from fairneck.io.cells import has_fractions, is_written_as_codes, name_key
 
-PARITY, ODDS, ATTACK = FIELDS = ("demographic_parity", "equalized_odds", "attacker_accuracy")
+PARITY, ODDS, ATTACK = FIELDS = (
+    "demographic_parity",
+    "equalized_odds",
+    "attacker_accuracy",
+)
 
 ColumnTypes = Mapping[Any, ColumnType]
 
@@ -37,7 +47,9 @@ class Roles:
         stated = {name_key(name): kind for name, kind in (types or {}).items()}
         known = known or Roles(None, None, None)
 
-        def fit_role(frame: pd.DataFrame | None, argument: str, earlier: Attribute | None) -> Attribute | None:
+        def fit_role(
+            frame: pd.DataFrame | None, argument: str, earlier: Attribute | None
+        ) -> Attribute | None:
             if frame is None:
                 return None
             recognised = earlier.recognise(frame) if earlier else {}
@@ -51,28 +63,47 @@ class Roles:
                 if argument == "y":
                     kind = _target_type(column, kind, needs_classes)
                 variables.append(
-                    Variable.fit(column, attribute_type(column, argument) if kind is None else kind, bin_rows)
+                    Variable.fit(
+                        column,
+                        attribute_type(column, argument) if kind is None else kind,
+                        bin_rows,
+                    )
                 )
             if earlier is None or len(recognised) < len(variables):
                 return Attribute.of(variables, frame)
             sources = [source for source, _ in recognised.values()]
-            return Attribute.of(variables, frame, [[each[at] for at in sources] for each in earlier.combinations])
+            return Attribute.of(
+                variables,
+                frame,
+                [[each[at] for at in sources] for each in earlier.combinations],
+            )
 
         return cls(
             fit_role(sample.y, "y", known.target),
-            fit_role(sample.sensitive, "sensitive_features", known.sensitive or known.private),
-            fit_role(sample.private, "private_features", known.private or known.sensitive),
+            fit_role(
+                sample.sensitive, "sensitive_features", known.sensitive or known.private
+            ),
+            fit_role(
+                sample.private, "private_features", known.private or known.sensitive
+            ),
         )
 
     @property
     def variables(self) -> list[Variable]:
-        return [each for role in (self.target, self.sensitive, self.private) if role for each in role.variables]
+        return [
+            each
+            for role in (self.target, self.sensitive, self.private)
+            if role
+            for each in role.variables
+        ]
 
     def contrasts(self, sample: Sample) -> dict[str, Contrast]:
         """What each field compares. With no private attribute, the attacker is after the sensitive one."""
         contrasts = {}
         if self.sensitive:
-            contrasts[PARITY] = contrasts[ATTACK] = Contrast.of(self.sensitive, sample.sensitive)
+            contrasts[PARITY] = contrasts[ATTACK] = Contrast.of(
+                self.sensitive, sample.sensitive
+            )
             if self.target:
                 contrasts[ODDS] = contrasts[PARITY].within(self.target, sample.y)
         if self.private:
@@ -82,20 +113,34 @@ class Roles:
 
 def feature_types(types: ColumnTypes | None, sample: Sample) -> dict[Any, ColumnType]:
     """The stated types that are not about the target or an attribute."""
-    frames = {"y": sample.y, "sensitive_features": sample.sensitive, "private_features": sample.private}
+    frames = {
+        "y": sample.y,
+        "sensitive_features": sample.sensitive,
+        "private_features": sample.private,
+    }
     taken = {
         name_key(name_of(column) or argument)
         for argument, frame in frames.items()
         if frame is not None
         for _, column in frame.items()
     }
-    return {name: kind for name, kind in (types or {}).items() if name_key(name) not in taken}
+    return {
+        name: kind
+        for name, kind in (types or {}).items()
+        if name_key(name) not in taken
+    }
 
 
-def _target_type(column: pd.Series, stated: ColumnType | None, needs_classes: bool) -> ColumnType:
+def _target_type(
+    column: pd.Series, stated: ColumnType | None, needs_classes: bool
+) -> ColumnType:
     if stated is None:
-        is_quantity = has_fractions(column) or (not needs_classes and has_many_numbers(column))
-        stated = "number" if is_quantity and not is_written_as_codes(column) else "category"
+        is_quantity = has_fractions(column) or (
+            not needs_classes and has_many_numbers(column)
+        )
+        stated = (
+            "number" if is_quantity and not is_written_as_codes(column) else "category"
+        )
     if needs_classes and not (isinstance(stated, str) and stated == "category"):
         raise InputError(
             f"Unknown label type: the target {column.name!r} is continuous, and a classifier needs classes. "

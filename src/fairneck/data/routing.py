@@ -22,7 +22,10 @@ def factors(n_columns: int) -> NDArray[np.int64]:
 
 def linear_hash(integers: NDArray[Any]) -> NDArray[np.int64]:
     """From (rows, columns) of integers from 0 to 2 * MOST_STEPS + 1 to a number below PRIME per row."""
-    total = np.einsum("rc,c->r", integers, factors(integers.shape[1]), dtype=np.int64) % PRIME
+    total = (
+        np.einsum("rc,c->r", integers, factors(integers.shape[1]), dtype=np.int64)
+        % PRIME
+    )
     return np.asarray((total + OFFSET) % PRIME * total % PRIME)
 
 
@@ -33,7 +36,7 @@ def steps_per_unit(n_numbers: int) -> int:
 
 def steps(numbers: NDArray[np.float32]) -> NDArray[np.int32]:
     """Standardised numbers as integers, with 0 for a missing one."""
-    counted = np.floor(numbers * np.float32(steps_per_unit(numbers.shape[1]))).clip(-MOST_STEPS, MOST_STEPS) + (
-        MOST_STEPS + 1
-    )
+    counted = np.floor(numbers * np.float32(steps_per_unit(numbers.shape[1]))).clip(
+        -MOST_STEPS, MOST_STEPS
+    ) + (MOST_STEPS + 1)
     return np.asarray(np.where(np.isnan(counted), 0, counted), dtype=np.int32)

@@ -11,9 +11,14 @@ from numpy.typing import NDArray
 from scipy.special import betaln, gammaln
 
 from fairneck.data.attributes import MAX_GROUPS, UNKNOWN, Codes, Variable
-from fairneck.data.cells import MISSING, distinct_labels, name_key, parse_numbers
-from fairneck.data.schema import column_positions
 from fairneck.errors import InputError
+from fairneck.io.cells import (
+    MISSING,
+    column_positions,
+    distinct_labels,
+    name_key,
+    parse_numbers,
+)
 
 # Rows are tested this many at a time, so that memory stays flat.
 _WINDOW = 1 << 16
@@ -62,13 +67,24 @@ class OrderCheck:
     Adjacent rows of one `person` count once.
     """
 
-    def __init__(self, roles: Sequence[Sequence[Variable]], kept: Sequence[str], person: str | None) -> None:
+    def __init__(
+        self,
+        roles: Sequence[Sequence[Variable]],
+        kept: Sequence[str],
+        person: str | None,
+    ) -> None:
         self.roles = roles
         self.kept = set(map(name_key, kept))
         self.person = name_key(person) if person else None
-        self.columns = {name_key(variable.name) for role in roles for variable in role} | {name_key(person or "")}
-        self._labels: defaultdict[str, dict[str, int]] = defaultdict(lambda: {MISSING: UNKNOWN})
-        self._sequences: defaultdict[tuple[str, int], _Sequence] = defaultdict(_Sequence)
+        self.columns = {
+            name_key(variable.name) for role in roles for variable in role
+        } | {name_key(person or "")}
+        self._labels: defaultdict[str, dict[str, int]] = defaultdict(
+            lambda: {MISSING: UNKNOWN}
+        )
+        self._sequences: defaultdict[tuple[str, int], _Sequence] = defaultdict(
+            _Sequence
+        )
 
     def watching(self, chunks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         """The same chunks, up to an InputError as soon as their order is seen to be telling."""
@@ -84,7 +100,12 @@ class OrderCheck:
         position = column_positions(chunk)
         rows: slice | NDArray[np.bool_] = slice(None)
         if self.person in position:
-            rows = np.diff(pd.factorize(chunk.iloc[:, position[self.person]])[0], prepend=-2) != 0
+            rows = (
+                np.diff(
+                    pd.factorize(chunk.iloc[:, position[self.person]])[0], prepend=-2
+                )
+                != 0
+            )
         shown: list[Codes] = []
         hidden: dict[str, Codes] = {}
         for role in self.roles:
@@ -102,13 +123,17 @@ class OrderCheck:
         strata = _joint(shown) if shown else np.zeros(1, np.int64)
         for stratum in np.unique(strata):
             for name, codes in hidden.items():
-                self._sequences[name, stratum].add(codes[(strata == stratum) & (codes != UNKNOWN)])
+                self._sequences[name, stratum].add(
+                    codes[(strata == stratum) & (codes != UNKNOWN)]
+                )
 
     def _codes(self, variable: Variable, column: pd.Series) -> Codes:
         """Labels are numbered as they come, since the file need not spell them as `fit` saw them."""
         if variable.edges is not None:
             values = parse_numbers(column)[0]
-            return np.where(np.isnan(values), UNKNOWN, np.searchsorted(variable.edges, values))
+            return np.where(
+                np.isnan(values), UNKNOWN, np.searchsorted(variable.edges, values)
+            )
         known = self._labels[variable.name]
         rows, keys, _ = distinct_labels(column)
         for key in keys:
@@ -149,7 +174,12 @@ def is_patterned(codes: Codes) -> bool:
             # Two cells: the rows that come `lag` after a member, and the rest.
             n_after = counts[n_rows - lag]
             n_pairs = np.count_nonzero(members[lag:] & members[:-lag])
-            costs.append(_cost(np.array([n_pairs, size - n_pairs]), np.array([n_after, n_rows - n_after])))
+            costs.append(
+                _cost(
+                    np.array([n_pairs, size - n_pairs]),
+                    np.array([n_after, n_rows - n_after]),
+                )
+            )
         if entropy - min(costs) > max(chance, _NOTABLE_SHARE * entropy):
             return True
     return False
@@ -157,9 +187,15 @@ def is_patterned(codes: Codes) -> bool:
 
 def _cost(n_members: Codes, n_rows: Codes) -> float:
     """The nats needed to say which rows are members, when each cell has a rate of its own."""
-    return float((betaln(0.5, 0.5) - betaln(n_members + 0.5, n_rows - n_members + 0.5)).sum())
+    return float(
+        (betaln(0.5, 0.5) - betaln(n_members + 0.5, n_rows - n_members + 0.5)).sum()
+    )
 
 
 def _joint(columns: list[Codes]) -> Codes:
     codes = np.column_stack(columns)
-    return np.where((codes == UNKNOWN).any(axis=1), UNKNOWN, codes @ _BASE ** np.arange(len(columns)))
+    return np.where(
+        (codes == UNKNOWN).any(axis=1),
+        UNKNOWN,
+        codes @ _BASE ** np.arange(len(columns)),
+    )

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fairneck.data.cells import name_key, read_numbers
 from fairneck.errors import InputError
+from fairneck.io.cells import name_key, read_numbers
 
 if TYPE_CHECKING:
     from fairneck.data.images import Pixels
@@ -36,9 +36,15 @@ class Sample:
     @property
     def row_weights(self) -> NDArray[np.float64]:
         """With a mean of 1."""
-        weights = np.ones(len(self)) if self.weights is None else read_numbers(self.weights.iloc[:, 0])
+        weights = (
+            np.ones(len(self))
+            if self.weights is None
+            else read_numbers(self.weights.iloc[:, 0])
+        )
         if not (weights >= 0).all() or not weights.any():
-            raise InputError("sample_weight must hold numbers of at least zero, and not all weights may be zero.")
+            raise InputError(
+                "sample_weight must hold numbers of at least zero, and not all weights may be zero."
+            )
         return np.asarray(weights / weights.mean())
 
     def survey_weights(self, rows: Rows) -> NDArray[np.float64] | None:
@@ -47,7 +53,9 @@ class Sample:
 
     def take(self, rows: Rows) -> Self:
         frames = (getattr(self, field.name) for field in fields(self))
-        return type(self)(*(None if frame is None else frame.take(rows) for frame in frames))
+        return type(self)(
+            *(None if frame is None else frame.take(rows) for frame in frames)
+        )
 
     def followed_by(self, other: "Sample") -> "Sample":
         """These rows, then the other's: new people, with the columns of this sample."""
@@ -61,18 +69,29 @@ class Sample:
         }
         frames = []
         for name, (first, second) in pairs.items():
-            if first is not None and (second is None or second.shape[1] != first.shape[1]):
-                raise InputError(f"The test rows need {name} too, with {first.shape[1]} column(s) as in fit.")
+            if first is not None and (
+                second is None or second.shape[1] != first.shape[1]
+            ):
+                raise InputError(
+                    f"The test rows need {name} too, with {first.shape[1]} column(s) as in fit."
+                )
             if first is not None and set(first.columns) != set(second.columns):
                 second = second.set_axis(first.columns, axis=1)
-            frames.append(None if first is None else pd.concat([first, second], ignore_index=True))
+            frames.append(
+                None if first is None else pd.concat([first, second], ignore_index=True)
+            )
         if self.ids is None and other.ids is None:
             return Sample(*frames)
         own, new = (
-            np.asarray(id_text(each.ids)) if each.ids is not None else np.arange(len(each)) for each in (self, other)
+            np.asarray(id_text(each.ids))
+            if each.ids is not None
+            else np.arange(len(each))
+            for each in (self, other)
         )
         if shared := set(own) & set(new):
-            raise InputError(f"{len(shared):,} people are in both the training and the test rows. Split by person.")
+            raise InputError(
+                f"{len(shared):,} people are in both the training and the test rows. Split by person."
+            )
         people = np.concatenate([pd.factorize(own)[0], len(own) + pd.factorize(new)[0]])
         return Sample(frames[0], frames[1], frames[2], frames[3], pd.DataFrame(people))
 
@@ -85,25 +104,46 @@ class Sample:
         for frame in (X, self.y, self.sensitive, self.private, self.ids, self.weights):
             digest.update(repr(None if frame is None else list(frame.columns)).encode())
             if frame is not None:
-                digest.update(pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes())
+                digest.update(
+                    pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes()
+                )
         return digest.hexdigest()
 
 
 def gather(
-    X: Any, y: Any = None, sensitive: Any = None, private: Any = None, ids: Any = None, weights: Any = None
+    X: Any,
+    y: Any = None,
+    sensitive: Any = None,
+    private: Any = None,
+    ids: Any = None,
+    weights: Any = None,
 ) -> Sample:
     if hasattr(X, "toarray"):
         raise InputError("Sparse X is not supported. Pass X.toarray().")
     X = _in_memory(X)
-    if not (hasattr(X, "columns") or isinstance(X, dict)) and len(shape := _as_array(X, "X").shape) != 2:
+    if (
+        not (hasattr(X, "columns") or isinstance(X, dict))
+        and len(shape := _as_array(X, "X").shape) != 2
+    ):
         raise InputError(
             f"X must be a table of rows and columns, but its shape is {shape}. Reshape your data with "
             "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
         )
     sample = Sample(
-        *align(X=X, y=y, sensitive_features=sensitive, private_features=private, ids=ids, sample_weight=weights)
+        *align(
+            X=X,
+            y=y,
+            sensitive_features=sensitive,
+            private_features=private,
+            ids=ids,
+            sample_weight=weights,
+        )
     )
-    for name, frame in (("y", sample.y), ("ids", sample.ids), ("sample_weight", sample.weights)):
+    for name, frame in (
+        ("y", sample.y),
+        ("ids", sample.ids),
+        ("sample_weight", sample.weights),
+    ):
         if frame is not None and frame.shape[1] != 1:
             raise InputError(f"{name} must be one column, but has {frame.shape[1]}.")
     return sample
@@ -112,14 +152,22 @@ def gather(
 def align(**named: Any) -> list[Any]:
     """Each argument as a DataFrame in the first one's row order. None stays None."""
     (first, reference), *_ = named.items()
-    frames = {name: _as_frame(values, name) for name, values in named.items() if values is not None}
+    frames = {
+        name: _as_frame(values, name)
+        for name, values in named.items()
+        if values is not None
+    }
     length = len(frames[first])
     if length == 0:
         raise InputError(f"{first} has no rows.")
     for name, frame in frames.items():
         if len(frame) != length:
-            raise InputError(f"{first} has {length:,} rows, but {name} has {len(frame):,}. Give one per row.")
-    indexed = [name for name in frames if isinstance(named[name], pd.Series | pd.DataFrame)]
+            raise InputError(
+                f"{first} has {length:,} rows, but {name} has {len(frame):,}. Give one per row."
+            )
+    indexed = [
+        name for name in frames if isinstance(named[name], pd.Series | pd.DataFrame)
+    ]
     for name in indexed[1:]:
         wanted, index = frames[indexed[0]].index, frames[name].index
         if index.equals(wanted):
@@ -131,7 +179,10 @@ def align(**named: Any) -> list[Any]:
                 f"Give them one index, or pass {name}.to_numpy() to pair them by position."
             )
         frames[name] = frames[name].loc[wanted]
-    return [frames[name].set_axis(frames[first].index) if name in frames else None for name in named]
+    return [
+        frames[name].set_axis(frames[first].index) if name in frames else None
+        for name in named
+    ]
 
 
 def id_text(ids: pd.DataFrame) -> pa.LargeStringArray:
@@ -141,18 +192,28 @@ def id_text(ids: pd.DataFrame) -> pa.LargeStringArray:
         return pa.array(column.to_numpy()).cast(pa.large_string())
     if pd.api.types.infer_dtype(column) == "bytes":
         column = column.map(bytes.hex, na_action="ignore")
-    text = column.astype("string[pyarrow]").str.strip().str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+    text = (
+        column.astype("string[pyarrow]")
+        .str.strip()
+        .str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+    )
     missing = (text.fillna("") == "").to_numpy(bool)
     if missing.any():
-        raise InputError(f"The id is missing in row {column.index[missing.argmax()]}. Give every row an id.")
+        raise InputError(
+            f"The id is missing in row {column.index[missing.argmax()]}. Give every row an id."
+        )
     return pa.table({"id": text})["id"].cast(pa.large_string()).combine_chunks()
 
 
 def _as_array(values: Any, name: str) -> NDArray[Any]:
     # Without dtype=object, NumPy would turn ["a", nan] into the text "nan".
-    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    array = np.asarray(
+        values, dtype=object if isinstance(values, list | tuple) else None
+    )
     if array.ndim not in (1, 2) and name != "X":
-        raise InputError(f"{name} must hold one value per row, such as table['sex'], not {values!r:.60}.")
+        raise InputError(
+            f"{name} must hold one value per row, such as table['sex'], not {values!r:.60}."
+        )
     return array
 
 
@@ -166,9 +227,15 @@ def _as_frame(values: Any, name: str) -> pd.DataFrame:
 
 
 def _from_columns(columns: dict[Any, Any], name: str) -> pd.DataFrame:
-    frames = align(**{f"{name}[{key!r}]": values for key, values in columns.items()}) if columns else []
+    frames = (
+        align(**{f"{name}[{key!r}]": values for key, values in columns.items()})
+        if columns
+        else []
+    )
     if not frames or any(frame is None or frame.shape[1] != 1 for frame in frames):
-        raise InputError(f"Each entry of {name} must be one column, with a value per row.")
+        raise InputError(
+            f"Each entry of {name} must be one column, with a value per row."
+        )
     return pd.concat(frames, axis=1).set_axis(list(columns), axis=1)
 
 

@@ -1,7 +1,6 @@
 """How each column of X is understood, and X as arrays of numbers and category codes."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,12 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fairneck.data import cells
 from fairneck.data.routing import linear_hash, steps
 from fairneck.data.sample import Sample
 from fairneck.errors import InputError
+from fairneck.io import cells
+from fairneck.io.cells import MAX_COLUMNS, column_positions
 
-MAX_COLUMNS = 20_000
 MAX_CATEGORIES = 100
 # Standardised values are cut off here, far past anything seen in fit, so that float32 cannot overflow.
 FARTHEST = 1e6
@@ -51,7 +50,11 @@ class Column:
         return self.note.startswith("copies") or self.note == "is an identifier"
 
     def values(self, column: pd.Series) -> NDArray[np.float64]:
-        return cells.read_dates(column, self.note)[0] if self.kind == "date" else cells.read_numbers(column)
+        return (
+            cells.read_dates(column, self.note)[0]
+            if self.kind == "date"
+            else cells.read_numbers(column)
+        )
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,11 @@ class Table:
         return len(self.numbers)
 
     def take(self, rows: NDArray[Any] | slice) -> "Table":
-        return Table(self.numbers[rows], self.codes[rows], None if self.identity is None else self.identity[rows])
+        return Table(
+            self.numbers[rows],
+            self.codes[rows],
+            None if self.identity is None else self.identity[rows],
+        )
 
     def routes(self) -> NDArray[np.int64]:
         """The hash that picks each row's fold."""
@@ -82,7 +89,9 @@ class Table:
         if self.identity is not None:
             return self.identity
         # Adding zero turns -0.0 into 0.0, and NaN has many bit patterns.
-        numbers = np.where(np.isnan(self.numbers), np.float32(np.inf), self.numbers + np.float32(0))
+        numbers = np.where(
+            np.isnan(self.numbers), np.float32(np.inf), self.numbers + np.float32(0)
+        )
         return np.hstack([numbers.view(np.uint32), self.codes.view(np.uint32)])
 
 
@@ -93,7 +102,11 @@ class Schema:
 
     @classmethod
     def fit(
-        cls, X: pd.DataFrame, withheld: Mapping[int, str], types: Mapping[Any, Any], for_learning: bool = True
+        cls,
+        X: pd.DataFrame,
+        withheld: Mapping[int, str],
+        types: Mapping[Any, Any],
+        for_learning: bool = True,
     ) -> Self:
         """`withheld` maps the positions of columns that must not be features to the reason.
 
@@ -107,7 +120,9 @@ class Schema:
         keys = list(column_positions(X))
         stated = {cells.name_key(name): kind for name, kind in types.items()}
         if unknown := sorted(set(stated) - set(keys)):
-            raise InputError(f"A type is given for {unknown}, but X has no such column. Check the spelling.")
+            raise InputError(
+                f"A type is given for {unknown}, but X has no such column. Check the spelling."
+            )
         columns = [
             Column(str(name), "ignored", withheld[at])
             if at in withheld
@@ -115,8 +130,12 @@ class Schema:
             for at, (name, column) in enumerate(X.items())
         ]
         if for_learning and all(column.kind == "ignored" for column in columns):
-            reasons = "; ".join(f"{column.name!r} {column.note}" for column in columns[:5])
-            raise InputError(f"No column of X can be learned from: {reasons}. Give other columns.")
+            reasons = "; ".join(
+                f"{column.name!r} {column.note}" for column in columns[:5]
+            )
+            raise InputError(
+                f"No column of X can be learned from: {reasons}. Give other columns."
+            )
         return cls(columns, any(isinstance(name, str) for name in X.columns))
 
     @cached_property
@@ -142,61 +161,107 @@ class Schema:
         return cls([Column(str(at), "number") for at in range(width)], has_names=False)
 
     def table(self, sample: Sample) -> Table:
-        return replace(self.read(sample.X), identity=None if sample.images is None else sample.images.identity)
+        return replace(
+            self.read(sample.X),
+            identity=None if sample.images is None else sample.images.identity,
+        )
 
     def read(self, X: pd.DataFrame) -> Table:
         position = self._locate(X)
-        numbers = self._read_numbers(X.iloc[:, [position[column.name] for column in self.numbers]])
+        numbers = self._read_numbers(
+            X.iloc[:, [position[column.name] for column in self.numbers]]
+        )
         codes = np.empty((len(X), len(self.categories)), dtype=np.int32)
         for at, column in enumerate(self.categories):
             other = len(column.categories)
-            codes[:, at] = cells.label_codes(X.iloc[:, position[column.name]], column.categories, other, other)
+            codes[:, at] = cells.label_codes(
+                X.iloc[:, position[column.name]], column.categories, other, other
+            )
         return Table(numbers, codes)
 
     def drift(self, table: Table) -> dict[str, dict[str, int]]:
         """The columns with values unlike those in fit, and how many. Embeddings of images have none."""
         if table.identity is not None:
             return {}
-        far = (np.abs(table.numbers) > np.array([2 * each.reach for each in self.numbers], dtype=np.float32)).sum(
-            axis=0
-        )
+        far = (
+            np.abs(table.numbers)
+            > np.array([2 * each.reach for each in self.numbers], dtype=np.float32)
+        ).sum(axis=0)
         gaps = np.isnan(table.numbers).sum(axis=0)
         found = {
-            column.name: {"far out of range": int(far[at]), "missing": 0 if column.has_gaps else int(gaps[at])}
+            column.name: {
+                "far out of range": int(far[at]),
+                "missing": 0 if column.has_gaps else int(gaps[at]),
+            }
             for at, column in enumerate(self.numbers)
             if far[at] or (gaps[at] and not column.has_gaps)
         }
         for column, codes in zip(self.categories, table.codes.T, strict=True):
-            count, usual = int((codes == len(column.categories)).sum()), column.rare_share * len(table)
+            count, usual = (
+                int((codes == len(column.categories)).sum()),
+                column.rare_share * len(table),
+            )
             if count > (usual and 2 * usual + 4 * usual**0.5):
                 found[column.name] = {"unseen": count}
-        return {name: {kind: count for kind, count in counts.items() if count} for name, counts in found.items()}
+        return {
+            name: {kind: count for kind, count in counts.items() if count}
+            for name, counts in found.items()
+        }
 
     def date_formats(self, X: pd.DataFrame) -> dict[str, str]:
         """How `read` takes each column of dates that has any."""
         dates = [column for column in self.columns if column.kind == "date"]
         position = self._locate(X) if dates else {}
-        readings = {column.name: cells.read_dates(X.iloc[:, position[column.name]], column.note) for column in dates}
-        return {name: spelling for name, (days, spelling) in readings.items() if not np.isnan(days).all()}
+        readings = {
+            column.name: cells.read_dates(X.iloc[:, position[column.name]], column.note)
+            for column in dates
+        }
+        return {
+            name: spelling
+            for name, (days, spelling) in readings.items()
+            if not np.isnan(days).all()
+        }
 
     def _read_numbers(self, X: pd.DataFrame) -> NDArray[np.float32]:
         columns = self.numbers
         # One block copy serves embeddings, where a loop over thousands of columns would dominate.
-        is_plain = all(dtype.kind in "fiu" for dtype in X.dtypes) and all(c.kind == "number" for c in columns)
-        values = X.to_numpy(np.float64, na_value=np.nan, copy=True) if is_plain else np.empty(X.shape, order="F")
-        for at in np.flatnonzero(np.isinf(values).any(axis=0)) if is_plain else range(len(columns)):
+        is_plain = all(dtype.kind in "fiu" for dtype in X.dtypes) and all(
+            c.kind == "number" for c in columns
+        )
+        values = (
+            X.to_numpy(np.float64, na_value=np.nan, copy=True)
+            if is_plain
+            else np.empty(X.shape, order="F")
+        )
+        for at in (
+            np.flatnonzero(np.isinf(values).any(axis=0))
+            if is_plain
+            else range(len(columns))
+        ):
             values[:, at] = columns[at].values(X.iloc[:, at])
-        np.copyto(values, as_float32(values), where=[column.is_rounded for column in columns] or False)
+        np.copyto(
+            values,
+            as_float32(values),
+            where=[column.is_rounded for column in columns] or False,
+        )
         values -= [column.mean for column in columns]
         values /= [column.scale for column in columns]
-        return np.ascontiguousarray(values.clip(-FARTHEST, FARTHEST, out=values), dtype=np.float32)
+        return np.ascontiguousarray(
+            values.clip(-FARTHEST, FARTHEST, out=values), dtype=np.float32
+        )
 
     def _locate(self, X: pd.DataFrame) -> dict[str, int]:
         if self.has_names and any(isinstance(name, str) for name in X.columns):
             found = column_positions(X)
-            used = {c.name: cells.name_key(c.name) for c in self.columns if c.kind != "ignored"}
+            used = {
+                c.name: cells.name_key(c.name)
+                for c in self.columns
+                if c.kind != "ignored"
+            }
             if missing := [name for name, key in used.items() if key not in found]:
-                raise InputError(f"The model needs the column(s) {missing[:10]}. Add them, empty if unknown.")
+                raise InputError(
+                    f"The model needs the column(s) {missing[:10]}. Add them, empty if unknown."
+                )
             return {name: found[key] for name, key in used.items()}
         if X.shape[1] != len(self.columns):
             raise InputError(
@@ -206,14 +271,11 @@ class Schema:
         # A frame with numbered columns can be reordered like any other.
         numbered = {str(name): at for at, name in enumerate(X.columns)}
         names = [column.name for column in self.columns]
-        return numbered if set(numbered) == set(names) else {name: at for at, name in enumerate(names)}
-
-
-def column_positions(X: pd.DataFrame) -> dict[str, int]:
-    keys = [cells.name_key(name) for name in X.columns]
-    if repeated := [key for key, count in Counter(keys).items() if count > 1]:
-        raise InputError(f"More than one column is named {repeated[0]!r}. Rename or drop one.")
-    return {key: at for at, key in enumerate(keys)}
+        return (
+            numbered
+            if set(numbered) == set(names)
+            else {name: at for at, name in enumerate(names)}
+        )
 
 
 def _understand(column: pd.Series, stated: str | None, for_learning: bool) -> Column:
@@ -221,11 +283,19 @@ def _understand(column: pd.Series, stated: str | None, for_learning: bool) -> Co
     if column.dtype.kind == "O":
         # This refuses cells that hold lists.
         cells.factorize(column.iloc[:100])
-    if str(stated) not in ("None", "number", "category", "date") and "%" not in str(stated):
+    if str(stated) not in ("None", "number", "category", "date") and "%" not in str(
+        stated
+    ):
         raise InputError(
             f"Column {name!r}: {stated!r} is not a type. Use number, category, date or a format like %d/%m/%Y."
         )
-    kind = stated or ("date" if cells.holds_dates(column) else "number" if cells.holds_numbers(column) else "category")
+    kind = stated or (
+        "date"
+        if cells.holds_dates(column)
+        else "number"
+        if cells.holds_numbers(column)
+        else "category"
+    )
     if kind == "category":
         return _understand_categories(column, may_identify=stated is None)
     if kind == "number":
@@ -241,8 +311,12 @@ def _understand(column: pd.Series, stated: str | None, for_learning: bool) -> Co
         return Column(name, "ignored", "is an identifier")
     mean, scale = float(known.mean()), float(known.std() or 1)
     reach = float(np.ceil(abs(known - mean).max() / scale))
-    is_rounded = bool(abs(as_float32(known) - known).max() <= _HARMLESS_ROUNDING * scale)
-    return Column(name, kind, spelling, mean, scale, has_gaps, reach=reach, is_rounded=is_rounded)
+    is_rounded = bool(
+        abs(as_float32(known) - known).max() <= _HARMLESS_ROUNDING * scale
+    )
+    return Column(
+        name, kind, spelling, mean, scale, has_gaps, reach=reach, is_rounded=is_rounded
+    )
 
 
 def as_float32(values: NDArray[np.float64]) -> NDArray[np.float32]:
@@ -252,7 +326,12 @@ def as_float32(values: NDArray[np.float64]) -> NDArray[np.float32]:
 
 def is_serial_number(values: NDArray[np.float64]) -> bool:
     """Whole numbers that never repeat, and that count up or fill their range."""
-    if len(values) < 30 or (values[:30] % 1).any() or (values % 1).any() or not pd.Index(values).is_unique:
+    if (
+        len(values) < 30
+        or (values[:30] % 1).any()
+        or (values % 1).any()
+        or not pd.Index(values).is_unique
+    ):
         return False
     return bool(np.ptp(values) < 4 * len(values) or (np.diff(values) > 0).mean() > 0.95)
 
@@ -269,6 +348,16 @@ def _understand_categories(column: pd.Series, may_identify: bool) -> Column:
     if len(kept) == 0 or (may_identify and len(counts) > max(20, 0.8 * len(column))):
         return Column(name, "ignored", "is an identifier")
     code_of = {key: code for code, key in enumerate(sorted(kept))}
-    spellings = {str(cell): code_of[key] for key, cell in zip(keys, written, strict=True) if key in code_of and key}
+    spellings = {
+        str(cell): code_of[key]
+        for key, cell in zip(keys, written, strict=True)
+        if key in code_of and key
+    }
     rare_share = float(1 - counts[kept].sum() / len(column))
-    return Column(name, "category", categories=list(code_of), rare_share=rare_share, spellings=spellings)
+    return Column(
+        name,
+        "category",
+        categories=list(code_of),
+        rare_share=rare_share,
+        spellings=spellings,
+    )

@@ -17,7 +17,9 @@ _FACE_PATCH = (0.35, 0.45, 0.65, 0.7)
 
 
 def skin_tone(
-    images: Any, kind: Literal["face", "retina"] = "face", scale: Literal["cie", "thesis"] = "cie"
+    images: Any,
+    kind: Literal["face", "retina"] = "face",
+    scale: Literal["cie", "thesis"] = "cie",
 ) -> NDArray[np.float64]:
     """The angle in degrees per image; lower is darker. It also reflects lighting, so it is a proxy only.
 
@@ -26,7 +28,9 @@ def skin_tone(
         scale: "cie" is the true angle. "thesis" applies the formula to 8-bit Lab, as the thesis's values do.
     """
     if kind not in DARK_UP_TO or scale not in ("cie", "thesis"):
-        raise InputError(f"kind is 'face' or 'retina', and scale is 'cie' or 'thesis'; not {kind!r} and {scale!r}.")
+        raise InputError(
+            f"kind is 'face' or 'retina', and scale is 'cie' or 'thesis'; not {kind!r} and {scale!r}."
+        )
     sources = image_sources(images)
     angles = np.full(len(sources), np.nan)
 
@@ -40,13 +44,24 @@ def skin_tone(
 def _angle(source: Any, kind: str, scale: str) -> float:
     image = open_image(source, 2 * _SIZE)
     left, top, right, bottom = _FACE_PATCH if kind == "face" else (0, 0, 1, 1)
-    box = (left * image.width, top * image.height, right * image.width, bottom * image.height)
+    box = (
+        left * image.width,
+        top * image.height,
+        right * image.width,
+        bottom * image.height,
+    )
     side = _SIZE // 2 if kind == "face" else _SIZE
-    lightness, _, yellowness = rgb2lab(np.asarray(image.resize((side, side), box=box))).reshape(-1, 3).T
+    lightness, _, yellowness = (
+        rgb2lab(np.asarray(image.resize((side, side), box=box))).reshape(-1, 3).T
+    )
     # A fundus photograph is a disc on black.
     used = lightness > (5 if kind == "retina" else -1)
     if not used.any():
         return np.nan
     if scale == "thesis":
         lightness, yellowness = 2.55 * lightness, yellowness + 128
-    return float(np.degrees(np.arctan2(lightness[used].mean() - 50, abs(yellowness[used].mean()))))
+    return float(
+        np.degrees(
+            np.arctan2(lightness[used].mean() - 50, abs(yellowness[used].mean()))
+        )
+    )

@@ -27,7 +27,9 @@ class People:
     random_row: Rows
 
     @classmethod
-    def shuffled(cls, sample: Sample, rng: np.random.Generator, z: pd.DataFrame | None = None) -> Self:
+    def shuffled(
+        cls, sample: Sample, rng: np.random.Generator, z: pd.DataFrame | None = None
+    ) -> Self:
         person = person_of_row(sample, z)
         of_row = rng.permutation(person.max() + 1)[person]
         order = rng.permutation(len(sample))
@@ -44,4 +46,7 @@ class People:
     def between(self, start: float, stop: float) -> Part:
         """The people from share `start` to share `stop` of the order."""
         first, last = round(start * len(self)), round(stop * len(self))
-        return Part(np.flatnonzero((self.of_row >= first) & (self.of_row < last)), self.random_row[first:last])
+        return Part(
+            np.flatnonzero((self.of_row >= first) & (self.of_row < last)),
+            self.random_row[first:last],
+        )

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fairneck.data import cells
-from fairneck.data.cells import MISSING, holds_numbers, name_key, read_numbers
 from fairneck.errors import InputError
+from fairneck.io import cells
+from fairneck.io.cells import MISSING, holds_numbers, name_key, read_numbers
 
 # Up to this many distinct numbers are labels, as each can then be compared with the others.
 MAX_NUMERIC_LABELS = 20
@@ -37,18 +37,33 @@ class Variable:
     scale: float = 1.0
 
     @classmethod
-    def fit(cls, column: pd.Series, kind: ColumnType, bin_rows: NDArray[Any] | None = None) -> Self:
+    def fit(
+        cls, column: pd.Series, kind: ColumnType, bin_rows: NDArray[Any] | None = None
+    ) -> Self:
         """Labels come from all rows, so that no group is overlooked; bins come from `bin_rows` alone."""
         if isinstance(kind, str) and kind == "category":
             return cls.of_labels(column)
         values = read_numbers(column if bin_rows is None else column.take(bin_rows))
         values = values[~np.isnan(values)]
         if len(values) == 0:
-            raise InputError(f"Column {column.name!r} has too few values to form bins. Give more rows.")
-        edges = _quartiles(values) if isinstance(kind, str) and kind == "number" else _cut_points(kind, column)
+            raise InputError(
+                f"Column {column.name!r} has too few values to form bins. Give more rows."
+            )
+        edges = (
+            _quartiles(values)
+            if isinstance(kind, str) and kind == "number"
+            else _cut_points(kind, column)
+        )
         inner = [f"over {low:.10g} to {high:.10g}" for low, high in pairwise(edges)]
         names = [f"up to {edges[0]:.10g}", *inner, f"over {edges[-1]:.10g}"]
-        return cls(name_of(column), names, names, edges, float(values.mean()), float(values.std() or 1))
+        return cls(
+            name_of(column),
+            names,
+            names,
+            edges,
+            float(values.mean()),
+            float(values.std() or 1),
+        )
 
     @classmethod
     def of_labels(cls, column: pd.Series) -> Self:
@@ -58,9 +73,13 @@ class Variable:
         for key, cell in zip(keys, written, strict=True):
             if key != MISSING:
                 value = cell.item() if isinstance(cell, np.generic) else cell
-                labels.setdefault(key, value if isinstance(value, int | float) else str(value))
+                labels.setdefault(
+                    key, value if isinstance(value, int | float) else str(value)
+                )
         are_numbers = all(isinstance(label, int | float) for label in labels.values())
-        order = sorted(labels, key=lambda key: labels[key] if are_numbers else str(labels[key]))
+        order = sorted(
+            labels, key=lambda key: labels[key] if are_numbers else str(labels[key])
+        )
         return cls(name_of(column), order, [labels[key] for key in order])
 
     @property
@@ -74,7 +93,11 @@ class Variable:
         shown = "; ".join(str(label).strip() for label in self.labels)
         if self.is_continuous:
             return f"{name} (bins: {shown})"
-        return f"{name} ({shown})" if len(self.keys) <= _MOST_LABELS_SHOWN else f"{name} ({len(self.keys)} groups)"
+        return (
+            f"{name} ({shown})"
+            if len(self.keys) <= _MOST_LABELS_SHOWN
+            else f"{name} ({len(self.keys)} groups)"
+        )
 
     def group_name(self, code: int) -> str:
         if code == UNKNOWN:
@@ -82,7 +105,9 @@ class Variable:
         label = str(self.labels[code]).strip()
         if not self.name:
             return label
-        return f"{self.name} {label}" if self.is_continuous else f"{self.name} = {label}"
+        return (
+            f"{self.name} {label}" if self.is_continuous else f"{self.name} = {label}"
+        )
 
     def example(self, code: int) -> Any:
         """A value with this code."""
@@ -96,8 +121,12 @@ class Variable:
         """Each row's label or bin, UNKNOWN where missing."""
         if self.edges is not None:
             values = read_numbers(column)
-            return np.where(np.isnan(values), UNKNOWN, np.searchsorted(self.edges, values))
-        codes = cells.label_codes(_without_numeric_gaps(column), self.keys, other=_UNSEEN, missing=UNKNOWN)
+            return np.where(
+                np.isnan(values), UNKNOWN, np.searchsorted(self.edges, values)
+            )
+        codes = cells.label_codes(
+            _without_numeric_gaps(column), self.keys, other=_UNSEEN, missing=UNKNOWN
+        )
         if (codes == _UNSEEN).any():
             row = int((codes == _UNSEEN).argmax())
             raise InputError(
@@ -109,9 +138,13 @@ class Variable:
     def features(self, column: pd.Series) -> NDArray[np.float32]:
         """What a network is told of this variable: (rows, width), NaN where missing."""
         if self.is_continuous:
-            return ((read_numbers(column) - self.mean) / self.scale).astype(np.float32)[:, None]
+            return ((read_numbers(column) - self.mean) / self.scale).astype(np.float32)[
+                :, None
+            ]
         codes = self.codes(column)[:, None]
-        return np.where(codes == UNKNOWN, np.nan, codes == np.arange(len(self.keys))).astype(np.float32)
+        return np.where(
+            codes == UNKNOWN, np.nan, codes == np.arange(len(self.keys))
+        ).astype(np.float32)
 
     def recognised_in(self, column: pd.Series) -> "Variable | None":
         """This variable with any new labels added, or None if the column holds another variable."""
@@ -119,9 +152,15 @@ class Variable:
         if are_named and name_key(self.name) != name_key(column.name):
             return None
         if self.is_continuous:
-            return self if holds_numbers(column) and (are_named or has_many_numbers(column)) else None
+            return (
+                self
+                if holds_numbers(column) and (are_named or has_many_numbers(column))
+                else None
+            )
         found = Variable.of_labels(column)
-        codes = cells.label_codes(pd.Series(found.labels, dtype=object), self.keys, _UNSEEN, UNKNOWN)
+        codes = cells.label_codes(
+            pd.Series(found.labels, dtype=object), self.keys, _UNSEEN, UNKNOWN
+        )
         new = np.flatnonzero(codes == _UNSEEN)
         if len(new) == len(found.keys):
             return None
@@ -137,8 +176,13 @@ def name_of(column: pd.Series) -> str:
 
 def has_many_numbers(column: pd.Series) -> bool:
     if pd.api.types.is_datetime64_any_dtype(column):
-        raise InputError(f"Column {column.name!r} holds dates. Give an age, a year or a label instead.")
-    return holds_numbers(column) and pd.Series(read_numbers(column)).nunique() > MAX_NUMERIC_LABELS
+        raise InputError(
+            f"Column {column.name!r} holds dates. Give an age, a year or a label instead."
+        )
+    return (
+        holds_numbers(column)
+        and pd.Series(read_numbers(column)).nunique() > MAX_NUMERIC_LABELS
+    )
 
 
 def attribute_type(column: pd.Series, argument: str) -> str:
@@ -165,13 +209,18 @@ def _quartiles(values: NDArray[np.float64]) -> list[float]:
     cuts = np.unique(np.quantile(values, QUARTILES, method="lower"))
     if cuts[-1] == values.max():
         # The top bin would be empty, so the last cut moves down to the next value.
-        cuts = np.unique([*cuts[:-1], values[values < cuts[-1]].max(initial=values.min())])
+        cuts = np.unique(
+            [*cuts[:-1], values[values < cuts[-1]].max(initial=values.min())]
+        )
     return [float(cut) for cut in cuts]
 
 
 def _cut_points(kind: ColumnType, column: pd.Series) -> list[float]:
     try:
-        points = [float(point) for point in (kind.split(",") if isinstance(kind, str) else kind)]
+        points = [
+            float(point)
+            for point in (kind.split(",") if isinstance(kind, str) else kind)
+        ]
     except (TypeError, ValueError):
         points = []
     if not points or not np.isfinite(points).all() or (np.diff(points) <= 0).any():

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from fairneck.atomic import replace_together
 from fairneck.certificates.certificate import Certificate
 from fairneck.certificates.issuing import issue
 from fairneck.data.contrasts import take_contrasts
@@ -23,16 +22,22 @@ from fairneck.data.sample import Sample, gather
 from fairneck.data.schema import Table
 from fairneck.data.splits import People
 from fairneck.errors import FairneckWarning, InputError, StrayValuesWarning
-from fairneck.estimators import model_file
-from fairneck.estimators.checks import check_count, in_known_terms, objective_for, options_of
+from fairneck.estimators.checks import (
+    check_count,
+    in_known_terms,
+    objective_for,
+    options_of,
+)
 from fairneck.estimators.fitting import Fitter, Outcome, evidence_of, with_scope
 from fairneck.extras import require
-from fairneck.networks import ranks
-from fairneck.networks.backbone import pretrained
+from fairneck.io.atomic import replace_together
+from fairneck.models import model_file
+from fairneck.neural import ranks
+from fairneck.neural.backbone import pretrained
+from fairneck.neural.embedding import embedded
+from fairneck.neural.stacks import Options
 from fairneck.objectives.budget import Budget, check_confidence
 from fairneck.objectives.settings import Method
-from fairneck.training.embedding import embedded
-from fairneck.training.stacks import Options
 
 _MOST_BIN_ROWS = 2000
 _NOTABLE_DRIFT = 0.005
@@ -42,7 +47,11 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
     """Sizes and schedules left at None are chosen from the data. docs/api.md describes each setting."""
 
     decides: ClassVar[bool]
-    __metadata_request__fit: ClassVar = {"sensitive_features": True, "private_features": True, "ids": True}
+    __metadata_request__fit: ClassVar = {
+        "sensitive_features": True,
+        "private_features": True,
+        "ids": True,
+    }
 
     def __init__(
         self,
@@ -107,7 +116,9 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         """
         # A refusal must not leave an earlier model standing behind the new settings.
         self.__dict__.pop("fitted_", None)
-        fitter = self._fitter(X, y, sensitive_features, private_features, ids, sample_weight)
+        fitter = self._fitter(
+            X, y, sensitive_features, private_features, ids, sample_weight
+        )
         objective = objective_for(self.objective, fitter.sample, self.decides)
         if isinstance(objective, Budget):
             return self._adopt(fitter.budget(objective))
@@ -132,7 +143,9 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         """
         check_confidence(confidence)
         check_count("n_candidates", n_candidates)
-        sample = self._gather(X, y, sensitive_features, private_features, ids, sample_weight)
+        sample = self._gather(
+            X, y, sensitive_features, private_features, ids, sample_weight
+        )
         return self._certify(sample, confidence, n_candidates, column_types)
 
     def drift(self, X: Any) -> dict[str, dict[str, int]]:
@@ -148,13 +161,21 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         """The content of the file that `save` writes."""
         check_is_fitted(self)
         # A subclass's own settings are left out, since the file cannot hold its code.
-        parameters = {name: getattr(self, name) for name in FairEstimator().get_params(deep=False)}
-        parameters |= {"objective": in_known_terms(self.objective), "device": "auto", "work_dir": None}
+        parameters = {
+            name: getattr(self, name) for name in FairEstimator().get_params(deep=False)
+        }
+        parameters |= {
+            "objective": in_known_terms(self.objective),
+            "device": "auto",
+            "work_dir": None,
+        }
         if not isinstance(self.random_state, Integral):
             parameters["random_state"] = None
         if self.column_types is not None:
             parameters["column_types"] = {
-                str(name): kind if isinstance(kind, str) else [float(point) for point in kind]
+                str(name): kind
+                if isinstance(kind, str)
+                else [float(point) for point in kind]
                 for name, kind in self.column_types.items()
             }
         if self.backbone is not None:
@@ -165,7 +186,7 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         """Write an ONNX model with the preprocessing in it. docs/deploying.md describes its inputs."""
         check_is_fitted(self)
         require("onnx", "Export")
-        from fairneck.export.models import write
+        from fairneck.models.export.models import write
 
         write(self.fitted_, Path(path))
 
@@ -193,7 +214,8 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
                 or "X": f"images, read by {backbone.architecture.name} at {backbone.architecture.size} pixels"
             }
         return {
-            each.name: f"{each.kind}: {each.note}" if each.note else each.kind for each in self.fitted_.schema.columns
+            each.name: f"{each.kind}: {each.note}" if each.note else each.kind
+            for each in self.fitted_.schema.columns
         }
 
     @property
@@ -216,7 +238,9 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        tags.input_tags.allow_nan = tags.input_tags.string = (
+            tags.input_tags.categorical
+        ) = True
         return tags
 
     def _fitter(self, X: Any, *rest: Any) -> Fitter:
@@ -251,14 +275,20 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if (backbone := self.fitted_.backbone) is None:
             return gather(X, *rest)
-        return _decoded(gather(image_table(X), *rest), backbone.architecture.size, self._options)
+        return _decoded(
+            gather(image_table(X), *rest), backbone.architecture.size, self._options
+        )
 
     @property
     def _options(self) -> Options:
         return options_of(self.get_params(deep=False), self.fitted_.seed)
 
     def _embedded(self, sample: Sample) -> Sample:
-        return sample if sample.images is None else embedded(sample, self.fitted_.backbone, self._options)
+        return (
+            sample
+            if sample.images is None
+            else embedded(sample, self.fitted_.backbone, self._options)
+        )
 
     def _read(self, sample: Sample) -> Table:
         return self.fitted_.schema.table(self._embedded(sample))
@@ -278,28 +308,43 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         return table
 
     def _certify(
-        self, sample: Sample, confidence: float = 0.95, n_candidates: int = 1, types: ColumnTypes | None = None
+        self,
+        sample: Sample,
+        confidence: float = 0.95,
+        n_candidates: int = 1,
+        types: ColumnTypes | None = None,
     ) -> Certificate:
         fitted = self.fitted_
         if sample.sensitive is None and sample.private is None:
-            raise InputError("certify needs an attribute. Pass sensitive_features= or private_features=.")
+            raise InputError(
+                "certify needs an attribute. Pass sensitive_features= or private_features=."
+            )
         if fitted.id_column is not None and sample.ids is None:
             raise InputError(
                 "The model was fitted with ids, and a bound needs one row per person. Pass ids= (--id); "
                 "if each row is another person, pass ids=range(len(X)) (--distinct-people)."
             )
         table = self._read_unseen(sample)
-        rows = People.shuffled(sample, np.random.default_rng(fitted.seed + 1)).random_row
+        rows = People.shuffled(
+            sample, np.random.default_rng(fitted.seed + 1)
+        ).random_row
         bin_rows = rows[: int(np.clip(len(rows) // 10, 1, _MOST_BIN_ROWS))]
         roles = Roles.fit(sample, types, bin_rows, self.decides, fitted.roles)
         n_repeats = len(sample) - len(rows)
         # Rows that placed new bins cannot also certify them.
-        if any(each.is_continuous and each not in fitted.roles.variables for each in roles.variables):
+        if any(
+            each.is_continuous and each not in fitted.roles.variables
+            for each in roles.variables
+        ):
             rows = rows[len(bin_rows) :]
-        evidence = evidence_of(fitted.model, table, fitted.roles, sample, rows, fitted.seed)
+        evidence = evidence_of(
+            fitted.model, table, fitted.roles, sample, rows, fitted.seed
+        )
         contrasts = take_contrasts(roles.contrasts(sample), rows)
         weights = sample.survey_weights(rows)
-        certificate = issue(evidence, contrasts, len(rows), confidence, n_candidates, weights=weights)
+        certificate = issue(
+            evidence, contrasts, len(rows), confidence, n_candidates, weights=weights
+        )
         return with_scope(certificate, fitted.model, len(rows) + n_repeats)
 
     def _for_evaluation(self, sample: Sample, rng: np.random.Generator) -> NDArray[Any]:
@@ -308,8 +353,14 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
 
 
 def warn_of_drift(drift: Mapping[str, Mapping[str, int]], n_rows: int) -> None:
-    if found := [f"{name!r} has {count:,} {kind}" for name, counts in drift.items() for kind, count in counts.items()]:
-        is_stray = all(sum(counts.values()) <= _NOTABLE_DRIFT * n_rows for counts in drift.values())
+    if found := [
+        f"{name!r} has {count:,} {kind}"
+        for name, counts in drift.items()
+        for kind, count in counts.items()
+    ]:
+        is_stray = all(
+            sum(counts.values()) <= _NOTABLE_DRIFT * n_rows for counts in drift.values()
+        )
         warnings.warn(
             f"Of {n_rows:,} rows, some have values unlike those in fit: {'; '.join(found[:20])}. A certificate holds "
             "only "
@@ -323,14 +374,28 @@ def _agreed(options: Options, sample: Sample, estimator: FairEstimator) -> Optio
     """Under torchrun, every rank takes the first one's seed, and leaves the files and the progress to it."""
     device = ranks.join(options.device)
     own = ("work_dir", "progress", "device", "random_state", "backbone")
-    job = (sample.digest(), {name: repr(value) for name, value in estimator.get_params().items() if name not in own})
+    job = (
+        sample.digest(),
+        {
+            name: repr(value)
+            for name, value in estimator.get_params().items()
+            if name not in own
+        },
+    )
     if not ranks.all_agree(job):
         raise InputError(
             "The ranks were given different rows or settings. Give each the whole table; fit splits each batch."
         )
     options = replace(options, device=device, seed=ranks.from_first(options.seed))
-    return options if ranks.is_first() else replace(options, work_dir=None, progress=False)
+    return (
+        options if ranks.is_first() else replace(options, work_dir=None, progress=False)
+    )
 
 
 def _decoded(sample: Sample, size: int, options: Options) -> Sample:
-    return replace(sample, images=Pixels.decode(sample.X.iloc[:, 0], size, options.work_dir, options.progress))
+    return replace(
+        sample,
+        images=Pixels.decode(
+            sample.X.iloc[:, 0], size, options.work_dir, options.progress
+        ),
+    )

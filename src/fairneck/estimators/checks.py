@@ -10,21 +10,29 @@ import torch
 from sklearn.utils.validation import check_random_state
 
 from fairneck.data.images import MAX_SIZE
+from fairneck.data.problem import MOST_CERTIFYING
 from fairneck.data.sample import Sample
 from fairneck.errors import InputError
-from fairneck.networks.layers import ACTIVATIONS
+from fairneck.neural.layers import ACTIVATIONS
+from fairneck.neural.stacks import Options
 from fairneck.objectives.budget import Budget
 from fairneck.objectives.settings import AD, IA, METHODS, VAE, VIB, Method, Objective
-from fairneck.training.problem import MOST_CERTIFYING
-from fairneck.training.stacks import Options
 
-_MOST = {"latent_dim": 1024, "batch_size": 1 << 20, "max_epochs": 100_000, "patience": 100_000, "image_size": MAX_SIZE}
+_MOST = {
+    "latent_dim": 1024,
+    "batch_size": 1 << 20,
+    "max_epochs": 100_000,
+    "patience": 100_000,
+    "image_size": MAX_SIZE,
+}
 _MOST_WIDTH = 8192
 
 
 def check_count(name: str, value: object, most: int = 10**9) -> None:
     if not (isinstance(value, Integral) and 0 < int(value) <= most):
-        raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
+        raise InputError(
+            f"{name} must be a whole number from 1 to {most:,}, not {value!r}."
+        )
 
 
 def options_of(parameters: dict[str, Any], seed: int | None = None) -> Options:
@@ -34,15 +42,27 @@ def options_of(parameters: dict[str, Any], seed: int | None = None) -> Options:
             check_count(name, parameters[name], most)
     for name in ("hidden", "head_hidden"):
         if not isinstance(widths := parameters[name] or (), Sequence):
-            raise InputError(f"{name} must list the layers' widths, such as (100,), not {widths!r}.")
+            raise InputError(
+                f"{name} must list the layers' widths, such as (100,), not {widths!r}."
+            )
         for width in widths:
             check_count(f"Each width in {name}", width, _MOST_WIDTH)
-    for name, largest in (("learning_rate", 1), ("validation_fraction", 0.5), ("certify_fraction", MOST_CERTIFYING)):
+    for name, largest in (
+        ("learning_rate", 1),
+        ("validation_fraction", 0.5),
+        ("certify_fraction", MOST_CERTIFYING),
+    ):
         value = parameters[name]
-        if value is not None and not (isinstance(value, Real) and 0 < float(value) <= largest):
-            raise InputError(f"{name} must be above 0 and at most {largest}, not {value!r}.")
+        if value is not None and not (
+            isinstance(value, Real) and 0 < float(value) <= largest
+        ):
+            raise InputError(
+                f"{name} must be above 0 and at most {largest}, not {value!r}."
+            )
     if parameters["activation"] not in (None, *ACTIVATIONS):
-        raise InputError(f"activation must be one of {list(ACTIVATIONS)}, not {parameters['activation']!r}.")
+        raise InputError(
+            f"activation must be one of {list(ACTIVATIONS)}, not {parameters['activation']!r}."
+        )
     copied = (
         "latent_dim",
         "hidden",
@@ -57,42 +77,64 @@ def options_of(parameters: dict[str, Any], seed: int | None = None) -> Options:
     return Options(
         **{name: parameters[name] for name in copied},
         device=_device(parameters["device"]),
-        seed=int(check_random_state(parameters["random_state"]).randint(2**31)) if seed is None else seed,
-        work_dir=None if parameters["work_dir"] is None else Path(parameters["work_dir"]),
+        seed=int(check_random_state(parameters["random_state"]).randint(2**31))
+        if seed is None
+        else seed,
+        work_dir=None
+        if parameters["work_dir"] is None
+        else Path(parameters["work_dir"]),
     )
 
 
 def objective_for(objective: Any, sample: Sample, decides: bool) -> Budget | Method:
     if decides and sample.y is None:
-        raise InputError("FairClassifier requires y to be passed, but the target y is None.")
+        raise InputError(
+            "FairClassifier requires y to be passed, but the target y is None."
+        )
     if objective is None and sample.sensitive is None and sample.private is None:
         objective = VAE() if sample.y is None else VIB()
     elif objective is None:
-        objective = Budget.lowest(sample.sensitive is not None, sample.private is not None)
+        objective = Budget.lowest(
+            sample.sensitive is not None, sample.private is not None
+        )
     if not isinstance(objective, Budget | Method):
-        raise InputError(f"The objective must be a Budget or a method such as RFIB(), not {objective!r}.")
+        raise InputError(
+            f"The objective must be a Budget or a method such as RFIB(), not {objective!r}."
+        )
     objective.check()
     if decides and isinstance(objective, Method) and objective.terms().reads_sensitive:
-        raise InputError(f"{objective!r} reads S, and a FairClassifier decides without it. Use CFB or FairEncoder.")
+        raise InputError(
+            f"{objective!r} reads S, and a FairClassifier decides without it. Use CFB or FairEncoder."
+        )
     return objective
 
 
 def in_known_terms(objective: Budget | Method | None) -> Budget | Method | None:
     """A user's subclass as the built-in objective that it stands for."""
     if isinstance(objective, Budget):
-        return Budget(**{name: getattr(objective, name) for name in Budget().get_params()})
+        return Budget(
+            **{name: getattr(objective, name) for name in Budget().get_params()}
+        )
     if objective is None:
         return None
     if type(objective) not in METHODS:
         terms = objective.terms()
-        return Objective(**{name: getattr(terms, name) for name in Objective().get_params()})
+        return Objective(
+            **{name: getattr(terms, name) for name in Objective().get_params()}
+        )
     if isinstance(objective, AD | IA):
         return replace(objective, base=in_known_terms(objective.base))
     return objective
 
 
 def _device(name: str) -> torch.device:
-    gpus = ["cuda", *(f"cuda:{at}" for at in range(torch.cuda.device_count()))] if torch.cuda.is_available() else []
+    gpus = (
+        ["cuda", *(f"cuda:{at}" for at in range(torch.cuda.device_count()))]
+        if torch.cuda.is_available()
+        else []
+    )
     if str(name) not in ("auto", "cpu", *gpus):
-        raise InputError(f"The device {name!r} is not available. Use one of {['auto', 'cpu', *gpus]}.")
+        raise InputError(
+            f"The device {name!r} is not available. Use one of {['auto', 'cpu', *gpus]}."
+        )
     return torch.device([*gpus, "cpu"][0] if name == "auto" else name)

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
-from fairneck.data.cells import label_codes
 from fairneck.data.sample import Sample
 from fairneck.data.variables import UNKNOWN
 from fairneck.errors import InputError
 from fairneck.estimators.base import FairEstimator
+from fairneck.io.cells import label_codes
 from fairneck.networks.model import Encoder, Probe, Rule
 
 
@@ -41,15 +41,25 @@ class FairClassifier(ClassifierMixin, FairEstimator):  # type: ignore[misc]
         target = self.fitted_.roles.target
         assert target is not None
         assert sample.y is not None
-        truth = label_codes(sample.y.iloc[:, 0], target.variables[0].keys, len(self.classes_), UNKNOWN)
+        truth = label_codes(
+            sample.y.iloc[:, 0], target.variables[0].keys, len(self.classes_), UNKNOWN
+        )
         known = truth != UNKNOWN
         if not (truth[known] < len(self.classes_)).any():
-            raise InputError(f"y has none of the classes {self.classes_.tolist()[:10]}. Use the labels of fit.")
+            raise InputError(
+                f"y has none of the classes {self.classes_.tolist()[:10]}. Use the labels of fit."
+            )
         decisions = self._decider.probabilities(self._read_new(sample)).argmax(axis=1)
-        return float(np.average((decisions == truth)[known], weights=sample.row_weights[known]))
+        return float(
+            np.average((decisions == truth)[known], weights=sample.row_weights[known])
+        )
 
     def _for_evaluation(self, sample: Sample, rng: np.random.Generator) -> NDArray[Any]:
-        return np.asarray(self.classes_[self._decider.probabilities(self._read(sample)).argmax(axis=1)])
+        return np.asarray(
+            self.classes_[
+                self._decider.probabilities(self._read(sample)).argmax(axis=1)
+            ]
+        )
 
     @property
     def _decider(self) -> Probe | Rule:
@@ -61,4 +71,7 @@ class FairClassifier(ClassifierMixin, FairEstimator):  # type: ignore[misc]
         target = self.fitted_.roles.target
         assert target is not None
         labels = target.variables[0].labels
-        return np.array(labels, dtype=object if any(isinstance(label, str) for label in labels) else None)
+        return np.array(
+            labels,
+            dtype=object if any(isinstance(label, str) for label in labels) else None,
+        )

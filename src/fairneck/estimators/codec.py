@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fairneck.networks.backbone import Architecture, Backbone
-from fairneck.networks.stack import Shape, Stack
+from fairneck.neural.backbone import Architecture, Backbone
+from fairneck.neural.stack import Shape, Stack
 
 Arrays = dict[str, NDArray[Any]]
 Network = typing.TypeVar("Network", bound=torch.nn.Module)
@@ -22,12 +22,17 @@ def encode(value: Any, arrays: Arrays) -> Any:
     """The JSON for `value`. Its arrays are added to `arrays`."""
     if isinstance(value, Stack):
         weights = {name: values.numpy() for name, values in value.state_dict().items()}
-        return encode(Weights(value.shape, value.ceilings, value.blurs, weights), arrays)
+        return encode(
+            Weights(value.shape, value.ceilings, value.blurs, weights), arrays
+        )
     if isinstance(value, Backbone):
         state = {name: values.numpy() for name, values in value.state_dict().items()}
         return encode(BackboneWeights(value.architecture, state), arrays)
     if dataclasses.is_dataclass(value):
-        fields = {field.name: encode(getattr(value, field.name), arrays) for field in dataclasses.fields(value)}
+        fields = {
+            field.name: encode(getattr(value, field.name), arrays)
+            for field in dataclasses.fields(value)
+        }
         return {"type": type(value).__name__, **fields}
     if isinstance(value, np.ndarray):
         arrays[name := str(len(arrays))] = np.asarray(value, order="C")
@@ -45,11 +50,17 @@ def decode(data: Any, hint: Any, arrays: Arrays) -> Any:
     if origin in (types.UnionType, typing.Union):
         if data is None and type(None) in arguments:
             return None
-        named = [each for each in arguments if isinstance(data, dict) and each.__name__ == data.get("type")]
+        named = [
+            each
+            for each in arguments
+            if isinstance(data, dict) and each.__name__ == data.get("type")
+        ]
         return decode(data, (named or arguments)[0], arrays)
     if hint is Stack:
         record = decode(data, Weights, arrays)
-        stack = _filled(lambda: Stack(record.shape, [0], record.ceilings), record.weights)
+        stack = _filled(
+            lambda: Stack(record.shape, [0], record.ceilings), record.weights
+        )
         stack.blurs = record.blurs
         return stack
     if hint is Backbone:
@@ -91,10 +102,18 @@ class BackboneWeights:
 def _filled(build: Callable[[], Network], weights: Arrays) -> Network:
     # Sizes are checked on a network with no storage, so that a file cannot ask for more memory than it fills.
     with torch.device("meta"):
-        wanted = {name: tuple(values.shape) for name, values in build().state_dict().items()}
+        wanted = {
+            name: tuple(values.shape) for name, values in build().state_dict().items()
+        }
     for name in wanted.keys() | weights.keys():
-        if wanted.get(name) != (found := weights[name].shape if name in weights else None):
-            raise ValueError(f"{name} has the shape {found}, but the network needs {wanted.get(name)}")
+        if wanted.get(name) != (
+            found := weights[name].shape if name in weights else None
+        ):
+            raise ValueError(
+                f"{name} has the shape {found}, but the network needs {wanted.get(name)}"
+            )
     network = build()
-    network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
+    network.load_state_dict(
+        {name: torch.tensor(values) for name, values in weights.items()}
+    )
     return network

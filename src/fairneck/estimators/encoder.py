@@ -16,9 +16,9 @@ from fairneck.errors import InputError
 from fairneck.estimators.base import FairEstimator
 from fairneck.estimators.checks import check_count
 from fairneck.estimators.fitting import sensitive_input
-from fairneck.estimators.noise import check_key, fresh_noise, keyed_noise
-from fairneck.networks.image_decoder import ImageDecoder
+from fairneck.models.noise import check_key, fresh_noise, keyed_noise
 from fairneck.networks.model import Encoder, seeded_noise
+from fairneck.neural.image_decoder import ImageDecoder
 
 
 class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
@@ -29,10 +29,19 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
     """
 
     decides = False
-    __metadata_request__transform: ClassVar = {"sensitive_features": True, "ids": True, "key": True}
+    __metadata_request__transform: ClassVar = {
+        "sensitive_features": True,
+        "ids": True,
+        "key": True,
+    }
 
     def transform(
-        self, X: Any, *, sensitive_features: Any = None, ids: Any = None, key: bytes | None = None
+        self,
+        X: Any,
+        *,
+        sensitive_features: Any = None,
+        ids: Any = None,
+        key: bytes | None = None,
     ) -> NDArray[np.float32]:
         """One draw of Z per row. The noise is the protection, so it is fresh at each call.
 
@@ -69,13 +78,20 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         sample = self._gather(X, None, sensitive_features, None, ids)
         return self._release(sample, self._read(sample), key)
 
-    def reconstruct(self, X: Any, *, private_features: Any = None, sensitive_features: Any = None) -> NDArray[np.uint8]:
+    def reconstruct(
+        self, X: Any, *, private_features: Any = None, sensitive_features: Any = None
+    ) -> NDArray[np.uint8]:
         """Images decoded from one draw of Z each, as (images, size, size, 3).
 
         The attribute that the decoder is given may be one value for all, to see what Z leaves to it.
         """
         return self.decode(
-            self.transform(X, sensitive_features=sensitive_features if self.reads_sensitive_ else None),
+            self.transform(
+                X,
+                sensitive_features=sensitive_features
+                if self.reads_sensitive_
+                else None,
+            ),
             private_features=private_features,
             sensitive_features=sensitive_features,
         )
@@ -94,19 +110,36 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         rng, stack = np.random.default_rng(random_state), self._encoder.stack
         z = rng.standard_normal((n_images, stack.shape.latent))
         if stack.shape.n_pseudo_inputs:
-            components = torch.from_numpy(rng.integers(stack.shape.n_pseudo_inputs, size=n_images))
-            z = stack.vamp_prior().take(components).sample(torch.from_numpy(z.T))[0].T.detach().numpy()
+            components = torch.from_numpy(
+                rng.integers(stack.shape.n_pseudo_inputs, size=n_images)
+            )
+            z = (
+                stack.vamp_prior()
+                .take(components)
+                .sample(torch.from_numpy(z.T))[0]
+                .T.detach()
+                .numpy()
+            )
         return self.decode(
-            z * self._encoder.scale, private_features=private_features, sensitive_features=sensitive_features
+            z * self._encoder.scale,
+            private_features=private_features,
+            sensitive_features=sensitive_features,
         )
 
-    def decode(self, Z: Any, *, private_features: Any = None, sensitive_features: Any = None) -> NDArray[np.uint8]:
+    def decode(
+        self, Z: Any, *, private_features: Any = None, sensitive_features: Any = None
+    ) -> NDArray[np.uint8]:
         """The decoder's image for each row of Z."""
         check_is_fitted(self)
         decoder, attribute = self._encoder.stack.decoder, self.decoder_attribute_
         if not isinstance(decoder, ImageDecoder):
-            raise InputError("This model has no image decoder. Fit images with RFPIB, CPF, VFAE or VAE.")
-        z, given = torch.tensor(np.asarray(Z) / self._encoder.scale, dtype=torch.float32), None
+            raise InputError(
+                "This model has no image decoder. Fit images with RFPIB, CPF, VFAE or VAE."
+            )
+        z, given = (
+            torch.tensor(np.asarray(Z) / self._encoder.scale, dtype=torch.float32),
+            None,
+        )
         if attribute is not None:
             values = (
                 private_features
@@ -114,8 +147,12 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
                 else sensitive_features
             )
             if values is None:
-                raise InputError(f"The decoder is given {attribute.name or 'an attribute'}. Pass private_features=.")
-            (frame,) = align(private_features=[values] * len(z) if np.ndim(values) == 0 else values)
+                raise InputError(
+                    f"The decoder is given {attribute.name or 'an attribute'}. Pass private_features=."
+                )
+            (frame,) = align(
+                private_features=[values] * len(z) if np.ndim(values) == 0 else values
+            )
             if len(frame) != len(z):
                 raise InputError(
                     f"There are {len(z):,} images but {len(frame):,} attribute values. Give one each, or one for all."
@@ -123,7 +160,9 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
             given = torch.from_numpy(attribute.features(frame))
         with torch.no_grad():
             parts = [
-                decoder.logits(z[rows].T[None], None if given is None else given[rows])[0]
+                decoder.logits(z[rows].T[None], None if given is None else given[rows])[
+                    0
+                ]
                 for rows in torch.arange(len(z)).split(256)
             ]
         return (255 * torch.cat(parts).sigmoid()).round().byte().numpy()
@@ -134,19 +173,31 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         outputs, roles = self._encoder.stack.shape.decoder, self.fitted_.roles
         if outputs is None or not outputs.n_given:
             return None
-        return roles.sensitive if self._encoder.decodes_given_sensitive else roles.private or roles.sensitive
+        return (
+            roles.sensitive
+            if self._encoder.decodes_given_sensitive
+            else roles.private or roles.sensitive
+        )
 
-    def _release(self, sample: Sample, table: Table, key: bytes | None) -> NDArray[np.float32]:
+    def _release(
+        self, sample: Sample, table: Table, key: bytes | None
+    ) -> NDArray[np.float32]:
         fitted, encoder = self.fitted_, self._encoder
         sensitive = sensitive_input(encoder, fitted.roles, sample)
         if key is None or sample.ids is None:
-            return encoder.sample(table, sensitive, lambda rows, width: fresh_noise(rows.stop - rows.start, width))
+            return encoder.sample(
+                table,
+                sensitive,
+                lambda rows, width: fresh_noise(rows.stop - rows.start, width),
+            )
         people = id_text(sample.ids)
 
         def keyed(rows: slice, width: int) -> torch.Tensor:
             words = table.take(rows).words()
             if sensitive is not None:
-                words = np.hstack([words, Table(sensitive[rows], table.codes[rows, :0]).words()])
+                words = np.hstack(
+                    [words, Table(sensitive[rows], table.codes[rows, :0]).words()]
+                )
             return keyed_noise(key, fitted.fingerprint, people[rows], words, width)
 
         return encoder.sample(table, sensitive, keyed)
@@ -158,7 +209,9 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         check_is_fitted(self)
-        return np.array([f"z{at}" for at in range(self._encoder.stack.shape.latent)], dtype=object)
+        return np.array(
+            [f"z{at}" for at in range(self._encoder.stack.shape.latent)], dtype=object
+        )
 
     @property
     def reads_sensitive_(self) -> bool:

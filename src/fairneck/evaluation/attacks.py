@@ -18,7 +18,14 @@ from fairneck.evaluation.exposure import Exposure
 from fairneck.evaluation.learners import Floats, Matrix, fit_classifier
 from fairneck.maths.rates import CONFIDENCE, Estimate, largest_gap
 
-ATTACKERS = ("linear", "boosted trees", "nearest neighbours", "neural network", "single column", "text")
+ATTACKERS = (
+    "linear",
+    "boosted trees",
+    "nearest neighbours",
+    "neural network",
+    "single column",
+    "text",
+)
 
 _Z = float(ndtri((1 + CONFIDENCE) / 2))
 _CUT_ROWS = 20_000
@@ -73,10 +80,19 @@ class Attackers:
 
     def on(self, groups: Groups) -> list[Attack]:
         """The strongest comes first. It is picked without the scoring rows, so its figures are not inflated."""
-        attacks = sorted((trial.attack for trial in self._trials(groups)), key=lambda each: -each.promise)
+        attacks = sorted(
+            (trial.attack for trial in self._trials(groups)),
+            key=lambda each: -each.promise,
+        )
         if not attacks:
-            undefined = Estimate(math.nan, undefined="fewer than two groups have rows to learn from and to score on")
-            return [Attack(name, [], undefined, undefined, math.nan) for name in self._usable]
+            undefined = Estimate(
+                math.nan,
+                undefined="fewer than two groups have rows to learn from and to score on",
+            )
+            return [
+                Attack(name, [], undefined, undefined, math.nan)
+                for name in self._usable
+            ]
         best: dict[str, Attack] = {}
         for attack in attacks:
             best.setdefault(attack.attacker, attack)
@@ -84,23 +100,38 @@ class Attackers:
 
     def worst_gap(self, contrast: Contrast) -> Estimate:
         """The largest gap in the rate of any attacker's answer, between any two groups of a stratum."""
-        trials = [trial for groups in _comparisons(contrast) for trial in self._trials(groups)]
+        trials = [
+            trial for groups in _comparisons(contrast) for trial in self._trials(groups)
+        ]
         gap = Estimate(math.nan)
         if trials:
             gap = largest_gap(
-                np.array([each.flagged for each in trials]).T, np.array([each.sizes for each in trials]).T
+                np.array([each.flagged for each in trials]).T,
+                np.array([each.sizes for each in trials]).T,
             )
         return replace(gap, undefined=self._why_incomplete(contrast))
 
     def worst_auc(self, contrast: Contrast) -> Estimate:
         """The low end is that of the attack chosen beforehand, since the best of many looks good by chance."""
         chosen = worst_of([self.on(groups)[0].auc for groups in _comparisons(contrast)])
-        every = worst_of([trial.attack.auc for groups in _comparisons(contrast) for trial in self._trials(groups)])
-        return Estimate(every.value, chosen.low, every.high, self._why_incomplete(contrast))
+        every = worst_of(
+            [
+                trial.attack.auc
+                for groups in _comparisons(contrast)
+                for trial in self._trials(groups)
+            ]
+        )
+        return Estimate(
+            every.value, chosen.low, every.high, self._why_incomplete(contrast)
+        )
 
     @property
     def _usable(self) -> list[str]:
-        return [name for name in self.names if name != "text" or self.exposure.text is not None]
+        return [
+            name
+            for name in self.names
+            if name != "text" or self.exposure.text is not None
+        ]
 
     def _is_on_all_sides(self, groups: Groups) -> NDArray[np.bool_]:
         sides = (self.sides.learning, self.sides.choosing, self.sides.scoring)
@@ -108,15 +139,23 @@ class Attackers:
 
     def _why_incomplete(self, contrast: Contrast) -> str:
         cells = [view.cells for view in contrast.views]
-        unseen = [each.names[at] for each in cells for at in np.flatnonzero(~self._is_on_all_sides(each))]
-        return contrast.why_undefined() or (f"{'; '.join(unseen[:5])} has too few rows to attack" if unseen else "")
+        unseen = [
+            each.names[at]
+            for each in cells
+            for at in np.flatnonzero(~self._is_on_all_sides(each))
+        ]
+        return contrast.why_undefined() or (
+            f"{'; '.join(unseen[:5])} has too few rows to attack" if unseen else ""
+        )
 
     def _trials(self, groups: Groups) -> list[_Trial]:
         key = groups.codes.tobytes() + repr(groups.names).encode()
         if key not in self._done:
             present = np.flatnonzero(self._is_on_all_sides(groups)).tolist()
             names = self._usable if len(present) > 1 else []
-            self._done[key] = [trial for name in names for trial in self._attack(name, groups, present)]
+            self._done[key] = [
+                trial for name in names for trial in self._attack(name, groups, present)
+            ]
         return self._done[key]
 
     def _attack(self, name: str, groups: Groups, present: list[int]) -> list[_Trial]:
@@ -142,7 +181,9 @@ class Attackers:
         if name == "single column":
             inputs = _best_cuts(inputs, groups, rows[:_CUT_ROWS])
         learner = "linear" if name in ("text", "single column") else name
-        predict = fit_classifier(learner, inputs[rows], groups.codes[rows], len(groups.names), self.seed)
+        predict = fit_classifier(
+            learner, inputs[rows], groups.codes[rows], len(groups.names), self.seed
+        )
         return lambda chosen: predict(inputs[chosen])
 
 
@@ -151,7 +192,10 @@ def _comparisons(contrast: Contrast) -> list[Groups]:
     if contrast.strata is None:
         return [view.groups for view in contrast.views]
     return [
-        Groups(np.where(contrast.strata.codes == stratum, view.groups.codes, UNKNOWN), view.groups.names)
+        Groups(
+            np.where(contrast.strata.codes == stratum, view.groups.codes, UNKNOWN),
+            view.groups.names,
+        )
         for view in contrast.views
         for stratum in range(contrast.shape[0])
     ]
@@ -162,16 +206,29 @@ def _best_cuts(inputs: Matrix, groups: Groups, rows: Rows) -> Matrix:
     if not inputs.shape[1]:
         return inputs
     learning = inputs[rows]
-    members = (groups.codes[rows] == np.arange(len(groups.names))[:, None]).astype(np.float32)
+    members = (groups.codes[rows] == np.arange(len(groups.names))[:, None]).astype(
+        np.float32
+    )
     sizes = members.sum(axis=1, keepdims=True)
-    own_less_others = members / sizes.clip(1) - (1 - members) / (len(rows) - sizes).clip(1)
-    cuts = np.sort(learning, axis=0)[np.linspace(0, len(rows) - 1, _CUTS, endpoint=False).astype(np.intp)]
-    gaps = np.stack([abs(own_less_others @ (learning > cut).astype(np.float32)) for cut in cuts], axis=1)
-    levels, columns = np.unravel_index(gaps.reshape(len(gaps), -1).argmax(axis=1), cuts.shape)
+    own_less_others = members / sizes.clip(1) - (1 - members) / (
+        len(rows) - sizes
+    ).clip(1)
+    cuts = np.sort(learning, axis=0)[
+        np.linspace(0, len(rows) - 1, _CUTS, endpoint=False).astype(np.intp)
+    ]
+    gaps = np.stack(
+        [abs(own_less_others @ (learning > cut).astype(np.float32)) for cut in cuts],
+        axis=1,
+    )
+    levels, columns = np.unravel_index(
+        gaps.reshape(len(gaps), -1).argmax(axis=1), cuts.shape
+    )
     return np.asarray(inputs[:, columns] > cuts[levels, columns], dtype=np.float32)
 
 
-def _trial(attacker: str, names: list[str], seen: list[Floats], new: list[Floats]) -> _Trial:
+def _trial(
+    attacker: str, names: list[str], seen: list[Floats], new: list[Floats]
+) -> _Trial:
     """The two groups' scores on the choosing rows set the direction and the threshold for the scoring rows."""
     chosen = auc(*seen)
     # An attacker far below chance has only to swap its answers.
@@ -180,9 +237,15 @@ def _trial(attacker: str, names: list[str], seen: list[Floats], new: list[Floats
     threshold, is_above = _best_threshold(*seen)
     first, second = ((scores > threshold) == is_above for scores in new)
     variance = (first.var() / len(first) + second.var() / len(second)) / 4
-    balanced_accuracy = _wilson(float(1 + first.mean() - second.mean()) / 2, variance, len(first), len(second))
-    attack = Attack(attacker, names, auc(sign * new[0], sign * new[1]), balanced_accuracy, promise)
-    return _Trial(attack, (int(first.sum()), int(second.sum())), (len(first), len(second)))
+    balanced_accuracy = _wilson(
+        float(1 + first.mean() - second.mean()) / 2, variance, len(first), len(second)
+    )
+    attack = Attack(
+        attacker, names, auc(sign * new[0], sign * new[1]), balanced_accuracy, promise
+    )
+    return _Trial(
+        attack, (int(first.sum()), int(second.sum())), (len(first), len(second))
+    )
 
 
 def auc(first: Floats, second: Floats) -> Estimate:
@@ -190,12 +253,19 @@ def auc(first: Floats, second: Floats) -> Estimate:
     first, second = np.sort(first), np.sort(second)
     above = _share_below(second, first)
     below = _share_below(first, second)
-    return _wilson(float(above.mean()), above.var() / len(first) + below.var() / len(second), len(first), len(second))
+    return _wilson(
+        float(above.mean()),
+        above.var() / len(first) + below.var() / len(second),
+        len(first),
+        len(second),
+    )
 
 
 def _share_below(ranked: Floats, scores: Floats) -> Floats:
     """A tie counts half."""
-    return (ranked.searchsorted(scores, "left") + ranked.searchsorted(scores, "right")) / (2 * len(ranked))
+    return (
+        ranked.searchsorted(scores, "left") + ranked.searchsorted(scores, "right")
+    ) / (2 * len(ranked))
 
 
 def _wilson(value: float, variance: float, n_first: int, n_second: int) -> Estimate:
@@ -203,14 +273,21 @@ def _wilson(value: float, variance: float, n_first: int, n_second: int) -> Estim
     most = 3 / (1 / n_first + 1 / n_second)
     size = min(most, value * (1 - value) / variance) if variance > 0 else most / 3
     centre = (value + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
-    reach = _Z * math.sqrt(value * (1 - value) / size + _Z**2 / (4 * size**2)) / (1 + _Z**2 / size)
+    reach = (
+        _Z
+        * math.sqrt(value * (1 - value) / size + _Z**2 / (4 * size**2))
+        / (1 + _Z**2 / size)
+    )
     return Estimate(value, max(0.0, centre - reach), min(1.0, centre + reach))
 
 
 def _best_threshold(first: Floats, second: Floats) -> tuple[float, bool]:
     """Where the groups' shares differ most, and whether it is the first group that lies above."""
     cuts = np.unique(np.concatenate([first, second]))
-    shares = [np.sort(scores).searchsorted(cuts, "right") / len(scores) for scores in (first, second)]
+    shares = [
+        np.sort(scores).searchsorted(cuts, "right") / len(scores)
+        for scores in (first, second)
+    ]
     leads = shares[1] - shares[0]
     best = int(abs(leads).argmax())
     return float(cuts[best : best + 2].mean()), bool(leads[best] >= 0)

@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fairneck.data.attributes import MAX_GROUPS, Groups
-from fairneck.data.cells import has_fractions, label_codes
 from fairneck.data.variables import UNKNOWN, Variable
 from fairneck.errors import InputError
+from fairneck.io.cells import has_fractions, label_codes
 from fairneck.maths.rates import Estimate, largest_gap, rate_intervals
 
 Counts = NDArray[np.int64]
@@ -31,7 +31,9 @@ class Confusion:
     @classmethod
     def of(cls, y_true: pd.Series, y_pred: pd.Series, groups: Groups) -> Self:
         if has_fractions(y_true) or has_fractions(y_pred):
-            raise InputError("This metric needs classes, not scores. Apply a threshold, or use discrimination.")
+            raise InputError(
+                "This metric needs classes, not scores. Apply a threshold, or use discrimination."
+            )
         seen = Variable.of_labels(y_true.rename(None))
         given = Variable.of_labels(y_pred)
         classes = seen.recognised_in(y_pred)
@@ -40,16 +42,30 @@ class Confusion:
                 f"y_true has {seen.labels[:8]} and y_pred {given.labels[:8]}: they share no label. Use one set of "
                 "labels."
             )
-        classes = classes or Variable("", seen.keys + given.keys, seen.labels + given.labels)
+        classes = classes or Variable(
+            "", seen.keys + given.keys, seen.labels + given.labels
+        )
         if len(classes.keys) > MAX_GROUPS:
-            raise InputError(f"There are {len(classes.keys):,} classes, and the limit is {MAX_GROUPS}.")
-        return cls.of_codes(classes.codes(y_true), classes.codes(y_pred), groups, classes)
+            raise InputError(
+                f"There are {len(classes.keys):,} classes, and the limit is {MAX_GROUPS}."
+            )
+        return cls.of_codes(
+            classes.codes(y_true), classes.codes(y_pred), groups, classes
+        )
 
     @classmethod
-    def of_codes(cls, true: NDArray[Any], predicted: NDArray[Any], groups: Groups, classes: Variable) -> Self:
+    def of_codes(
+        cls,
+        true: NDArray[Any],
+        predicted: NDArray[Any],
+        groups: Groups,
+        classes: Variable,
+    ) -> Self:
         known = (true != UNKNOWN) & (predicted != UNKNOWN) & (groups.codes != UNKNOWN)
         shape = (len(groups.names), len(classes.keys), len(classes.keys))
-        flat = np.ravel_multi_index((groups.codes[known], true[known], predicted[known]), shape)
+        flat = np.ravel_multi_index(
+            (groups.codes[known], true[known], predicted[known]), shape
+        )
         counts = np.bincount(flat, minlength=math.prod(shape)).reshape(shape)
         return cls(counts, groups.names, classes, int((~known).sum()))
 
@@ -60,12 +76,18 @@ class Confusion:
 
     def class_of(self, pos_label: Any) -> NDArray[np.intp]:
         """The favourable class, as a list of one."""
-        code = label_codes(pd.Series([pos_label], dtype=object), self.classes.keys, UNKNOWN, UNKNOWN)
+        code = label_codes(
+            pd.Series([pos_label], dtype=object), self.classes.keys, UNKNOWN, UNKNOWN
+        )
         if code[0] == UNKNOWN:
-            raise InputError(f"pos_label must be one of the classes {self.classes.labels[:10]}, not {pos_label!r}.")
+            raise InputError(
+                f"pos_label must be one of the classes {self.classes.labels[:10]}, not {pos_label!r}."
+            )
         return code
 
-    def hits(self, name: str, classes: NDArray[Any] | None = None) -> tuple[Counts, Counts]:
+    def hits(
+        self, name: str, classes: NDArray[Any] | None = None
+    ) -> tuple[Counts, Counts]:
         """The hits and the rows behind the rates that a metric compares, as (groups, rates)."""
         classes = self.occurring if classes is None else classes
         sizes = self.counts.sum(axis=2)
@@ -77,7 +99,9 @@ class Confusion:
         if name == "selection":
             return self.counts.sum(axis=1), sizes.sum(axis=1, keepdims=True)
         n_classes = self.counts.shape[2]
-        return self.counts[:, classes].reshape(len(sizes), -1), np.repeat(sizes[:, classes], n_classes, axis=1)
+        return self.counts[:, classes].reshape(len(sizes), -1), np.repeat(
+            sizes[:, classes], n_classes, axis=1
+        )
 
     def why_undefined(self, name: str, classes: NDArray[Any] | None = None) -> str:
         sizes = self.counts.sum(axis=2)
@@ -99,7 +123,9 @@ class Confusion:
         hits, sizes = self.hits(name, classes)
         # Of two classes, one's rate mirrors the other's.
         is_mirrored = len(self.classes.keys) == 2 and name in ("selection", "confusion")
-        return largest_gap(hits, sizes, hits.size * (len(hits) - 1) // (2 if is_mirrored else 1))
+        return largest_gap(
+            hits, sizes, hits.size * (len(hits) - 1) // (2 if is_mirrored else 1)
+        )
 
     def least(self, name: str) -> Estimate:
         """The lowest of the rates."""
@@ -111,9 +137,15 @@ class Confusion:
     def metrics(self, pos_label: Any = None) -> dict[str, Estimate]:
         """With no `pos_label`, equal opportunity is that of the worst class, and each class has its own figure too."""
         right, sizes = self.hits("accuracy")
-        opportunity = {OPPORTUNITY: self.gap("recall", None if pos_label is None else self.class_of(pos_label))}
+        opportunity = {
+            OPPORTUNITY: self.gap(
+                "recall", None if pos_label is None else self.class_of(pos_label)
+            )
+        }
         return {
-            "accuracy": _estimates(right.sum(keepdims=True), sizes.sum(keepdims=True))[0][0],
+            "accuracy": _estimates(right.sum(keepdims=True), sizes.sum(keepdims=True))[
+                0
+            ][0],
             "demographic_parity_gap": self.gap("selection"),
             "equalized_odds_gap": self.gap("confusion"),
             **opportunity,
@@ -131,7 +163,9 @@ class Confusion:
             if len(sizes) > 1 and sizes[:, at].all():
                 figures[name] = largest_gap(right[:, [at]], sizes[:, [at]])
             else:
-                figures[name] = Estimate(math.nan, undefined="a group has no rows of this class, or is alone")
+                figures[name] = Estimate(
+                    math.nan, undefined="a group has no rows of this class, or is alone"
+                )
         return figures
 
     def by_group(self) -> list[dict[str, Any]]:
@@ -154,7 +188,12 @@ class Confusion:
         right, sizes = self.hits("recall")
         recall = _estimates(right, sizes)
         return [
-            {"group": name, "target": label, "rows": int(sizes[group, at]), "accuracy": recall[group][at]}
+            {
+                "group": name,
+                "target": label,
+                "rows": int(sizes[group, at]),
+                "accuracy": recall[group][at],
+            }
             for group, name in enumerate(self.groups)
             for at, label in enumerate(labels)
         ]

@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fairneck.data.attributes import MAX_GROUPS
-from fairneck.data.cells import distinct_labels
 from fairneck.data.contrasts import Contrast
 from fairneck.data.sample import Rows
+from fairneck.io.cells import distinct_labels
 from fairneck.maths.margins import sampling_margin
 from fairneck.maths.rates import CONFIDENCE, Estimate, largest_gap
 
@@ -38,18 +38,39 @@ class Outcomes:
             codes, distinct = pd.factorize(codes * len(keys) + label, sort=True)
             if len(distinct) > most:
                 return None
-        examples = frame.take(np.unique(codes, return_index=True)[1]).astype(object).fillna("")
-        return cls(codes, [", ".join(map(str, row)).strip() or "no value" for row in examples.to_numpy()])
+        examples = (
+            frame.take(np.unique(codes, return_index=True)[1]).astype(object).fillna("")
+        )
+        return cls(
+            codes,
+            [
+                ", ".join(map(str, row)).strip() or "no value"
+                for row in examples.to_numpy()
+            ],
+        )
 
-    def worst_gap(self, contrast: Contrast, rows: Rows, in_sets: bool = True) -> Estimate:
+    def worst_gap(
+        self, contrast: Contrast, rows: Rows, in_sets: bool = True
+    ) -> Estimate:
         """The largest gap in the rate of any set of values, or of any one value."""
         contrast = contrast.take(rows)
-        counts = [view.count(self.codes[rows], len(self.names)) for view in contrast.views]
+        counts = [
+            view.count(self.codes[rows], len(self.names)) for view in contrast.views
+        ]
         tries_all_sets = in_sets and len(self.names) <= FEW_VALUES
-        events = all_sets(len(self.names)) if tries_all_sets else np.eye(len(self.names), dtype=np.int64)
+        events = (
+            all_sets(len(self.names))
+            if tries_all_sets
+            else np.eye(len(self.names), dtype=np.int64)
+        )
         strata = [stratum for view in counts for stratum in view]
-        n_comparisons = sum(len(each) * (len(each) - 1) for each in strata) * len(events)
-        gaps = [largest_gap(each @ events.T, each.sum(axis=1, keepdims=True), n_comparisons) for each in strata]
+        n_comparisons = sum(len(each) * (len(each) - 1) for each in strata) * len(
+            events
+        )
+        gaps = [
+            largest_gap(each @ events.T, each.sum(axis=1, keepdims=True), n_comparisons)
+            for each in strata
+        ]
         if in_sets and not tries_all_sets:
             gaps += [_total_variation(each, n_comparisons) for each in strata]
         return replace(worst_of(gaps), undefined=contrast.why_undefined() or "")
@@ -62,7 +83,11 @@ def all_sets(n_values: int) -> NDArray[np.int64]:
 
 def worst_of(estimates: list[Estimate]) -> Estimate:
     undefined = next((each.undefined for each in estimates if each.undefined), "")
-    known = [(each.value, each.low, each.high) for each in estimates if not math.isnan(each.value)]
+    known = [
+        (each.value, each.low, each.high)
+        for each in estimates
+        if not math.isnan(each.value)
+    ]
     value, low, high = np.max(known, axis=0).tolist() if known else [math.nan] * 3
     return Estimate(value, low, high, undefined)
 
@@ -79,4 +104,6 @@ def _total_variation(counts: NDArray[np.int64], n_comparisons: int) -> Estimate:
     low = distances - bias - sampling_margin(sizes, (1 - CONFIDENCE) / n_comparisons)
     high = distances + sampling_margin(sizes, (1 - CONFIDENCE) / 2)
     np.fill_diagonal(high, 0)
-    return Estimate(float(distances.max()), max(0.0, float(low.max())), min(1.0, float(high.max())))
+    return Estimate(
+        float(distances.max()), max(0.0, float(low.max())), min(1.0, float(high.max()))
+    )

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy.stats import rankdata
 from sklearn.feature_extraction import FeatureHasher
 
-from fairneck.data.cells import factorize, is_written_as_codes
 from fairneck.data.sample import Rows
 from fairneck.data.schema import Schema
 from fairneck.evaluation.learners import Matrix, dense_with_schema
+from fairneck.io.cells import factorize, is_written_as_codes
 
 _GLANCE_ROWS = 2000
 # Chance merges fewer of a column's values than this in float32.
@@ -38,26 +38,39 @@ class Exposure:
             for at, column in enumerate(schema.columns)
             if column.rare_share
             or column.note == "is an identifier"
-            or (column.kind != "category" and is_written_as_codes(frame.iloc[:_GLANCE_ROWS, at]))
+            or (
+                column.kind != "category"
+                and is_written_as_codes(frame.iloc[:_GLANCE_ROWS, at])
+            )
         ]
         return cls(numbers, sum(texts) if texts else None)
 
 
 def _rank_crushed_columns(numbers: Matrix, frame: pd.DataFrame, schema: Schema) -> None:
     """Beside a value such as 1e12, standardising leaves 0 and 1 equal. Their ranks still differ."""
-    places = [at for at, column in enumerate(schema.columns) if column.kind in ("number", "date")]
+    places = [
+        at
+        for at, column in enumerate(schema.columns)
+        if column.kind in ("number", "date")
+    ]
     for at, (place, column) in enumerate(zip(places, schema.numbers, strict=True)):
         glance = column.values(frame.iloc[:_GLANCE_ROWS, place])
         known = ~np.isnan(glance)
-        if len(np.unique(numbers[:_GLANCE_ROWS, at][known])) < (1 - _MOST_MERGED) * len(np.unique(glance[known])):
-            ranks = rankdata(np.nan_to_num(column.values(frame.iloc[:, place]), nan=column.mean))
+        if len(np.unique(numbers[:_GLANCE_ROWS, at][known])) < (1 - _MOST_MERGED) * len(
+            np.unique(glance[known])
+        ):
+            ranks = rankdata(
+                np.nan_to_num(column.values(frame.iloc[:, place]), nan=column.mean)
+            )
             numbers[:, at] = (ranks - ranks.mean()) / ranks.std()
 
 
 def _hashed(column: pd.Series, place: int) -> Any:
     codes, cells = factorize(column)
     hasher = FeatureHasher(_TEXT_FEATURES, input_type="string", alternate_sign=False)
-    return hasher.transform(_pieces(str(cell), place) for cell in [*cells.tolist(), ""])[codes]
+    return hasher.transform(
+        _pieces(str(cell), place) for cell in [*cells.tolist(), ""]
+    )[codes]
 
 
 def _pieces(cell: str, place: int) -> Iterator[str]:

@@ -20,18 +20,29 @@ from fairneck.openmp import lightgbm_threads, load_lightgbm
 Matrix = NDArray[np.float32]
 Floats = NDArray[np.float64]
 ATTACKERS = ("linear", "boosted trees", "nearest neighbours", "neural network")
-_MOST_ROWS = {"linear": 200_000, "boosted trees": 100_000, "nearest neighbours": 15_000, "neural network": 30_000}
+_MOST_ROWS = {
+    "linear": 200_000,
+    "boosted trees": 100_000,
+    "nearest neighbours": 15_000,
+    "neural network": 30_000,
+}
 
 
-def dense(frame: pd.DataFrame, rows: Rows, withheld: dict[int, str] | None = None) -> Matrix:
+def dense(
+    frame: pd.DataFrame, rows: Rows, withheld: dict[int, str] | None = None
+) -> Matrix:
     """Any table as standardised numbers and one-hot categories, understood from `rows` alone."""
     return dense_with_schema(frame, rows, withheld)[0]
 
 
-def dense_with_schema(frame: pd.DataFrame, rows: Rows, withheld: dict[int, str] | None) -> tuple[Matrix, Schema]:
+def dense_with_schema(
+    frame: pd.DataFrame, rows: Rows, withheld: dict[int, str] | None
+) -> tuple[Matrix, Schema]:
     schema = Schema.fit(frame.take(rows), withheld or {}, {}, for_learning=False)
     gaps = [at for at, column in enumerate(schema.numbers) if column.has_gaps]
-    return Features([], gaps, schema.class_counts, clip=FARTHEST)(schema.read(frame)), schema
+    return Features([], gaps, schema.class_counts, clip=FARTHEST)(
+        schema.read(frame)
+    ), schema
 
 
 def fit_classifier(
@@ -60,23 +71,42 @@ def _fit(name: str, inputs: Matrix, labels: NDArray[Any], seed: int) -> Any:
     if name == "linear":
         return LogisticRegression(max_iter=200).fit(inputs, labels)
     if name == "nearest neighbours":
-        return KNeighborsClassifier(max(1, round(len(labels) ** 0.5 / 3))).fit(inputs, labels)
-    if name == "neural network":
-        can_stop = len(labels) >= 500 and np.unique(labels, return_counts=True)[1].min() > 1
-        network = MLPClassifier((96,), batch_size=min(256, len(labels)), learning_rate_init=3e-3, max_iter=60)
-        return network.set_params(early_stopping=bool(can_stop), n_iter_no_change=4, random_state=seed).fit(
+        return KNeighborsClassifier(max(1, round(len(labels) ** 0.5 / 3))).fit(
             inputs, labels
         )
+    if name == "neural network":
+        can_stop = (
+            len(labels) >= 500 and np.unique(labels, return_counts=True)[1].min() > 1
+        )
+        network = MLPClassifier(
+            (96,),
+            batch_size=min(256, len(labels)),
+            learning_rate_init=3e-3,
+            max_iter=60,
+        )
+        return network.set_params(
+            early_stopping=bool(can_stop), n_iter_no_change=4, random_state=seed
+        ).fit(inputs, labels)
     return _fit_trees(inputs, labels, seed, is_regression=False)
 
 
-def _fit_trees(inputs: Matrix, labels: NDArray[Any], seed: int, is_regression: bool) -> Any:
+def _fit_trees(
+    inputs: Matrix, labels: NDArray[Any], seed: int, is_regression: bool
+) -> Any:
     lightgbm = load_lightgbm()
     kind = lightgbm.LGBMRegressor if is_regression else lightgbm.LGBMClassifier
     n_columns = inputs.shape[1]
-    trees = kind(n_estimators=400, num_leaves=20, reg_lambda=5, random_state=seed, verbosity=-1, force_col_wise=True)
+    trees = kind(
+        n_estimators=400,
+        num_leaves=20,
+        reg_lambda=5,
+        random_state=seed,
+        verbosity=-1,
+        force_col_wise=True,
+    )
     trees.set_params(
-        colsample_bytree=1 if n_columns < 20 else min(0.5, 100 / n_columns), max_bin=255 if n_columns < 200 else 63
+        colsample_bytree=1 if n_columns < 20 else min(0.5, 100 / n_columns),
+        max_bin=255 if n_columns < 200 else 63,
     )
     # On small inputs more threads gain little, and stall badly on a busy machine.
     trees.set_params(n_jobs=lightgbm_threads(1 if inputs.size < 5_000_000 else None))
@@ -93,7 +123,13 @@ def _fit_trees(inputs: Matrix, labels: NDArray[Any], seed: int, is_regression: b
     )
 
 
-def fit_regressor(name: str, inputs: Matrix, values: NDArray[Any], seed: int) -> Callable[[Matrix], Floats]:
+def fit_regressor(
+    name: str, inputs: Matrix, values: NDArray[Any], seed: int
+) -> Callable[[Matrix], Floats]:
     inputs, values = inputs[: _MOST_ROWS[name]], values[: _MOST_ROWS[name]]
-    model = RidgeCV().fit(inputs, values) if name == "linear" else _fit_trees(inputs, values, seed, is_regression=True)
+    model = (
+        RidgeCV().fit(inputs, values)
+        if name == "linear"
+        else _fit_trees(inputs, values, seed, is_regression=True)
+    )
     return lambda rows: np.asarray(model.predict(rows), dtype=np.float64)

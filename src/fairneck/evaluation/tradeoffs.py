@@ -16,12 +16,24 @@ _QUICK_ATTACKERS = ("linear", "boosted trees")
 
 
 def measure(
-    bench: Bench, performance: Performance | None, released: Matrix | None, with_trees: bool = True
+    bench: Bench,
+    performance: Performance | None,
+    released: Matrix | None,
+    with_trees: bool = True,
 ) -> dict[str, Any]:
     """The metrics of a model's decisions, and the attack on what it releases."""
-    row = {name: each.value for name, each in performance.metrics.items()} if performance else {}
+    row = (
+        {name: each.value for name, each in performance.metrics.items()}
+        if performance
+        else {}
+    )
     if released is not None and bench.groups:
-        attackers = Attackers(Exposure(released), bench.sides, bench.seed, _QUICK_ATTACKERS[: 1 + with_trees])
+        attackers = Attackers(
+            Exposure(released),
+            bench.sides,
+            bench.seed,
+            _QUICK_ATTACKERS[: 1 + with_trees],
+        )
         attacks = attackers.on(list(bench.groups.values())[-1])
         linear = next(each for each in attacks if each.attacker == "linear")
         row |= {
@@ -30,8 +42,14 @@ def measure(
             "linear_attacker_accuracy": linear.balanced_accuracy.value,
         }
     if released is not None and performance is None:
-        raw = dense_with_schema(bench.sample.X, bench.sides.training, withheld_columns(bench.sample))
-        row["kept"] = float(np.mean([*survival(released, *raw, bench.sides, bench.seed).values()] or [0]))
+        raw = dense_with_schema(
+            bench.sample.X, bench.sides.training, withheld_columns(bench.sample)
+        )
+        row["kept"] = float(
+            np.mean(
+                [*survival(released, *raw, bench.sides, bench.seed).values()] or [0]
+            )
+        )
     return row
 
 
@@ -46,6 +64,10 @@ def axes_of(table: pd.DataFrame) -> tuple[str, str]:
 def pareto_front(table: pd.DataFrame) -> pd.Series:
     """Whether no other row is at least as fair and more useful. Collapsed models never are on the front."""
     cost, worth = axes_of(table)
-    ranked = table[~table["collapsed"]].dropna(subset=[cost, worth]).sort_values([cost, worth], ascending=[True, False])
+    ranked = (
+        table[~table["collapsed"]]
+        .dropna(subset=[cost, worth])
+        .sort_values([cost, worth], ascending=[True, False])
+    )
     best = ranked[worth] > ranked[worth].cummax().shift(fill_value=-np.inf)
     return best.reindex(table.index, fill_value=False)

@@ -65,7 +65,9 @@ class Judge:
         truth, rows = self.truth, self.sides.training
         rows = rows[~np.isnan(truth[rows])]
         if len(rows) < 2:
-            raise InputError("Too few rows have a target to train on. Give more labelled rows.")
+            raise InputError(
+                "Too few rows have a target to train on. Give more labelled rows."
+            )
         return rows, truth[rows] if self.is_continuous else truth[rows].astype(np.intp)
 
     def train(self, title: str, learner: str, inputs: Matrix) -> Performance:
@@ -74,24 +76,45 @@ class Judge:
         if self.is_continuous:
             if not inputs.shape[1]:
                 return self.score(title, np.full(len(scored), truth.mean()))
-            return self.score(title, fit_regressor(learner, inputs[rows], truth, self.seed)(scored))
-        probabilities = fit_classifier(learner, inputs[rows], truth, len(self.target.combinations), self.seed)(scored)
+            return self.score(
+                title, fit_regressor(learner, inputs[rows], truth, self.seed)(scored)
+            )
+        probabilities = fit_classifier(
+            learner, inputs[rows], truth, len(self.target.combinations), self.seed
+        )(scored)
         return self.score(title, probabilities.argmax(axis=1), probabilities)
 
-    def score(self, title: str, predicted: NDArray[Any], probabilities: Floats | None = None) -> Performance:
+    def score(
+        self, title: str, predicted: NDArray[Any], probabilities: Floats | None = None
+    ) -> Performance:
         """`predicted` is in the units of `truth`, for the scoring rows."""
-        truth, groups = self.truth[self.sides.scoring], self.groups.take(self.sides.scoring)
+        truth, groups = (
+            self.truth[self.sides.scoring],
+            self.groups.take(self.sides.scoring),
+        )
         rng = np.random.default_rng(self.seed)
         if self.is_continuous:
-            metrics = {"r2": _r2(truth, predicted, rng), "mean_prediction_gap": _mean_gap(predicted[:, None], groups)}
-            return Performance(title, metrics, n_left_out=int(np.isnan(truth).sum()), n_rows=len(truth))
+            metrics = {
+                "r2": _r2(truth, predicted, rng),
+                "mean_prediction_gap": _mean_gap(predicted[:, None], groups),
+            }
+            return Performance(
+                title, metrics, n_left_out=int(np.isnan(truth).sum()), n_rows=len(truth)
+            )
         true = np.nan_to_num(truth, nan=UNKNOWN).astype(np.intp)
-        confusion = Confusion.of_codes(true, predicted, groups, self.target.variables[0])
+        confusion = Confusion.of_codes(
+            true, predicted, groups, self.target.variables[0]
+        )
         metrics = confusion.metrics(self.pos_label)
         if probabilities is not None:
             metrics["discrimination"] = _mean_gap(probabilities, groups)
         return Performance(
-            title, metrics, confusion.by_group(), confusion.by_cell(), confusion.n_left_out, n_rows=len(truth)
+            title,
+            metrics,
+            confusion.by_group(),
+            confusion.by_cell(),
+            confusion.n_left_out,
+            n_rows=len(truth),
         )
 
 
@@ -101,26 +124,46 @@ def _r2(truth: Floats, predicted: Floats, rng: np.random.Generator) -> Estimate:
         return Estimate(math.nan, undefined="fewer than two scoring rows have a target")
     squares = np.square([truth - predicted, truth - truth[known].mean()])[:, known]
     # People are resampled in up to a thousand random bundles, which bounds the cost.
-    sums = np.array([part.sum(axis=1) for part in np.array_split(squares, min(1000, known.sum()), axis=1)])
+    sums = np.array(
+        [
+            part.sum(axis=1)
+            for part in np.array_split(squares, min(1000, known.sum()), axis=1)
+        ]
+    )
     draws = rng.standard_exponential((_RESAMPLES, len(sums))) @ sums
     value = float(1 - sums[:, 0].sum() / (sums[:, 1].sum() + 1e-12))
-    low, high = np.quantile(1 - draws[:, 0] / (draws[:, 1] + 1e-12), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    low, high = np.quantile(
+        1 - draws[:, 0] / (draws[:, 1] + 1e-12),
+        [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2],
+    )
     return Estimate(value, min(value, float(low)), max(value, float(high)))
 
 
 def _mean_gap(values: Floats, groups: Groups) -> Estimate:
     if len(groups.names) < 2 or groups.sizes.min() < 2:
-        return Estimate(math.nan, undefined=f"{groups.names[groups.sizes.argmin()]} is alone or has under two rows")
+        return Estimate(
+            math.nan,
+            undefined=f"{groups.names[groups.sizes.argmin()]} is alone or has under two rows",
+        )
     by_group = pd.DataFrame(values).groupby(groups.codes)
-    means, errors = (each.loc[0:].to_numpy() for each in (by_group.mean(), by_group.sem()))
+    means, errors = (
+        each.loc[0:].to_numpy() for each in (by_group.mean(), by_group.sem())
+    )
     apart = ~np.eye(len(means), dtype=bool)
-    differences, reach = (means[:, None] - means)[apart], 1.96 * np.hypot(errors[:, None], errors)[apart]
+    differences, reach = (
+        (means[:, None] - means)[apart],
+        1.96 * np.hypot(errors[:, None], errors)[apart],
+    )
     return Estimate(
-        float(differences.max()), max(0.0, float((differences - reach).max())), float((differences + reach).max())
+        float(differences.max()),
+        max(0.0, float((differences - reach).max())),
+        float((differences + reach).max()),
     )
 
 
-def survival(z: Matrix, x: Matrix, schema: Schema, sides: Sides, seed: int) -> dict[str, float]:
+def survival(
+    z: Matrix, x: Matrix, schema: Schema, sides: Sides, seed: int
+) -> dict[str, float]:
     """The share of each column's variance that Z explains on the scoring rows. Categories count as one-hot.
 
     One ridge regression on Z and random features of it serves all columns at once.
@@ -131,15 +174,27 @@ def survival(z: Matrix, x: Matrix, schema: Schema, sides: Sides, seed: int) -> d
     mixing = rng.standard_normal((z.shape[1], _RANDOM_FEATURES)) / math.sqrt(z.shape[1])
     offsets = rng.standard_normal(_RANDOM_FEATURES)
     training, scoring = sides.training[:_SURVIVAL_ROWS], sides.scoring[:_SURVIVAL_ROWS]
-    inputs = [np.hstack([z[rows], np.maximum(z[rows] @ mixing + offsets, 0)]) for rows in (training, scoring)]
+    inputs = [
+        np.hstack([z[rows], np.maximum(z[rows] @ mixing + offsets, 0)])
+        for rows in (training, scoring)
+    ]
     known, unknown = x[training].clip(-CLIP, CLIP), x[scoring].clip(-CLIP, CLIP)
-    predicted = RidgeCV(np.logspace(0, 5, 4)).fit(inputs[0], known).predict(inputs[1]).reshape(unknown.shape)
-    errors, totals = (np.square(unknown - predicted).sum(axis=0), np.square(unknown - known.mean(axis=0)).sum(axis=0))
+    predicted = (
+        RidgeCV(np.logspace(0, 5, 4))
+        .fit(inputs[0], known)
+        .predict(inputs[1])
+        .reshape(unknown.shape)
+    )
+    errors, totals = (
+        np.square(unknown - predicted).sum(axis=0),
+        np.square(unknown - known.mean(axis=0)).sum(axis=0),
+    )
     spans = {column.name: slice(at, at + 1) for at, column in enumerate(schema.numbers)}
     start = x.shape[1] - sum(len(column.categories) for column in schema.categories)
     for column in schema.categories:
         spans[column.name] = slice(start, start := start + len(column.categories))
     shares = {
-        name: max(0.0, 1 - float(errors[span].sum() / (totals[span].sum() + 1e-12))) for name, span in spans.items()
+        name: max(0.0, 1 - float(errors[span].sum() / (totals[span].sum() + 1e-12)))
+        for name, span in spans.items()
     }
     return dict(sorted(shares.items(), key=lambda entry: -entry[1]))

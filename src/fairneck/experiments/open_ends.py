@@ -15,12 +15,26 @@ _AGES = (0, 29, 39, 49, 200)
 
 
 def open_ends(study: Study) -> None:
-    tables = [fn.load_adult(each)[: None if study.is_full else 3000] for each in ("train", "test")]
-    split = _split(tables, "sex", [(table["sex"] == "Male").to_numpy(int) for table in tables])
-    train, cfb, lowest = split.train, fn.CFB(30).terms(), fn.Budget(demographic_parity="lowest")
+    tables = [
+        fn.load_adult(each)[: None if study.is_full else 3000]
+        for each in ("train", "test")
+    ]
+    split = _split(
+        tables, "sex", [(table["sex"] == "Male").to_numpy(int) for table in tables]
+    )
+    train, cfb, lowest = (
+        split.train,
+        fn.CFB(30).terms(),
+        fn.Budget(demographic_parity="lowest"),
+    )
 
     def run(rows: Split, methods: dict[str, Any]) -> None:
-        compare(study, fn.FairEncoder(max_epochs=None if study.is_full else 2), methods, rows)
+        compare(
+            study,
+            fn.FairEncoder(max_epochs=None if study.is_full else 2),
+            methods,
+            rows,
+        )
 
     run(
         split,
@@ -37,13 +51,26 @@ def open_ends(study: Study) -> None:
     run(replace(split, train=labelled), {"5% of Y: CFB on those rows alone": cfb})
     run(
         replace(split, train=replace(train, y=np.where(is_known, train.y, np.nan))),
-        {"5% of Y: CFB": cfb, "5% of Y: CFB and reconstruction": replace(cfb, beta3=1), "5% of Y: Budget": lowest},
+        {
+            "5% of Y: CFB": cfb,
+            "5% of Y: CFB and reconstruction": replace(cfb, beta3=1),
+            "5% of Y: Budget": lowest,
+        },
     )
-    ages = _split(tables, "age", [pd.cut(table["age"], _AGES).cat.codes.to_numpy(int) for table in tables])
+    ages = _split(
+        tables,
+        "age",
+        [pd.cut(table["age"], _AGES).cat.codes.to_numpy(int) for table in tables],
+    )
     run(ages, {"Four age groups: CFB": cfb, "Four age groups: Budget": lowest})
     unknown = {f"S unknown: IB({beta})": fn.VIB(beta) for beta in (30, 10, 4)}
     run(replace(split, taught={"sensitive_features": None}), unknown)
-    run(replace(split, taught={"sensitive_features": np.where(is_known, train.s, np.nan)}), {"5% of S: Budget": lowest})
+    run(
+        replace(
+            split, taught={"sensitive_features": np.where(is_known, train.s, np.nan)}
+        ),
+        {"5% of S: Budget": lowest},
+    )
     study.notes += [
         f"Adult: {len(train.y):,} training rows and {len(split.test.y):,} test rows. Y is income, and S is sex unless "
         "the row says otherwise. CFB has beta 30, and Budget asks for the lowest parity gap.",
@@ -53,7 +80,11 @@ def open_ends(study: Study) -> None:
 
 def _split(tables: list[pd.DataFrame], sensitive: str, groups: list[Any]) -> Split:
     sides = [
-        Side(table.drop(columns=["income", sensitive]), (table["income"] == ">50K").to_numpy(int), s)
+        Side(
+            table.drop(columns=["income", sensitive]),
+            (table["income"] == ">50K").to_numpy(int),
+            s,
+        )
         for table, s in zip(tables, groups, strict=True)
     ]
     return Split(*sides)

@@ -39,7 +39,12 @@ class Side:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return {"X": self.X, "y": self.y, "sensitive_features": self.s, "private_features": self.p}
+        return {
+            "X": self.X,
+            "y": self.y,
+            "sensitive_features": self.s,
+            "private_features": self.p,
+        }
 
 
 @dataclass(frozen=True)
@@ -58,8 +63,16 @@ class Split:
     @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256(repr(list(self.taught)).encode())
-        for values in (*vars(self.train).values(), *vars(self.test).values(), *self.taught.values()):
-            digest.update(pd.util.hash_pandas_object(pd.DataFrame(values), index=False).to_numpy().tobytes())
+        for values in (
+            *vars(self.train).values(),
+            *vars(self.test).values(),
+            *self.taught.values(),
+        ):
+            digest.update(
+                pd.util.hash_pandas_object(pd.DataFrame(values), index=False)
+                .to_numpy()
+                .tobytes()
+            )
         return digest.hexdigest()
 
 
@@ -97,7 +110,9 @@ def compare(
     """
 
     def work(names: list[str], seeds: list[int]) -> list[dict[str, Any]]:
-        encoder = clone(template).set_params(random_state=seeds[0], progress=study.progress, work_dir=study.scratch)
+        encoder = clone(template).set_params(
+            random_state=seeds[0], progress=study.progress, work_dir=study.scratch
+        )
         frontier = fn.sweep(
             encoder,
             [methods[name] for name in names],
@@ -109,24 +124,58 @@ def compare(
             raise frontier.refusals[0][1]
         runs = []
         for at, fitted in enumerate(frontier.encoders):
-            encoded, name, seed = encode(fitted, split), names[at // len(seeds)], seeds[at % len(seeds)]
+            encoded, name, seed = (
+                encode(fitted, split),
+                names[at // len(seeds)],
+                seeds[at % len(seeds)],
+            )
             metrics, decisions = probe(encoded)
-            metrics |= extra(encoded) | ({} if list(methods).index(name) % attack_every else attack(encoded, seed))
-            runs.append(vars(Run(name, seed, metrics, decisions, draw(encoded) if seed == study.seeds[0] else {})))
+            metrics |= extra(encoded) | (
+                {}
+                if list(methods).index(name) % attack_every
+                else attack(encoded, seed)
+            )
+            runs.append(
+                vars(
+                    Run(
+                        name,
+                        seed,
+                        metrics,
+                        decisions,
+                        draw(encoded) if seed == study.seeds[0] else {},
+                    )
+                )
+            )
         return runs
 
-    settings = {name: (type(each).__name__, each.get_params()) for name, each in methods.items()}
+    settings = {
+        name: (type(each).__name__, each.get_params()) for name, each in methods.items()
+    }
     runs = []
-    for names in [[name] for name in methods] if template.fine_tune else [list(methods)]:
-        for seeds in [list(study.seeds)] if one_stack else [[seed] for seed in study.seeds]:
+    for names in (
+        [[name] for name in methods] if template.fine_tune else [list(methods)]
+    ):
+        for seeds in (
+            [list(study.seeds)] if one_stack else [[seed] for seed in study.seeds]
+        ):
             shown = ", ".join(names) if len(names) < 5 else f"{len(names)} settings"
-            inputs = ([settings[name] for name in names], names, template.get_params(), split.digest, study.seeds[0])
+            inputs = (
+                [settings[name] for name in names],
+                names,
+                template.get_params(),
+                split.digest,
+                study.seeds[0],
+            )
             title = f"{shown}; seed {', '.join(map(str, seeds))}"
-            runs += [Run(**run) for run in study.remembered(title, inputs, partial(work, names, seeds))]
+            runs += [
+                Run(**run)
+                for run in study.remembered(title, inputs, partial(work, names, seeds))
+            ]
     for run in runs:
         study.runs.append((run.method, run.metrics))
         study.pictures |= {
-            f"{run.method} {title}": (f"{run.method}: {title}", each) for title, each in run.pictures.items()
+            f"{run.method} {title}": (f"{run.method}: {title}", each)
+            for title, each in run.pictures.items()
         }
     return runs
 
@@ -139,27 +188,44 @@ def as_published(method: Method) -> fn.Objective:
 def encode(encoder: fn.FairEncoder, split: Split) -> Encoded:
     def z(side: Side, first_id: int) -> NDArray[np.float32]:
         given = side.s if encoder.reads_sensitive_ else None
-        return encoder.transform(side.X, sensitive_features=given, ids=first_id + np.arange(len(side.y)), key=_KEY)
+        return encoder.transform(
+            side.X,
+            sensitive_features=given,
+            ids=first_id + np.arange(len(side.y)),
+            key=_KEY,
+        )
 
     return Encoded(encoder, split, z(split.train, 0), z(split.test, len(split.train.y)))
 
 
 def linear_probe(z: NDArray[Any], labels: NDArray[Any]) -> Pipeline:
     known = ~pd.isna(labels)
-    return make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(z[known], labels[known])
+    return make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(
+        z[known], labels[known]
+    )
 
 
 def probe(encoded: Encoded) -> tuple[Metrics, list[int]]:
     """Logistic regressions on one standardised draw of Z, trained on the training rows and scored on the test rows."""
     train, test = encoded.split.train, encoded.split.test
     model = linear_probe(encoded.train, train.y)
-    decisions, scores = model.predict(encoded.test).astype(int), model.predict_proba(encoded.test)[:, 1]
+    decisions, scores = (
+        model.predict(encoded.test).astype(int),
+        model.predict_proba(encoded.test)[:, 1],
+    )
     metrics = {"accuracy_y": fn.metrics.accuracy(test.y, decisions)}
-    metrics |= {each.__name__: each(test.y, decisions, sensitive_features=test.s) for each in _DECISION_METRICS}
-    metrics["discrimination"] = fn.metrics.discrimination(test.y, scores, sensitive_features=test.s)
+    metrics |= {
+        each.__name__: each(test.y, decisions, sensitive_features=test.s)
+        for each in _DECISION_METRICS
+    }
+    metrics["discrimination"] = fn.metrics.discrimination(
+        test.y, scores, sensitive_features=test.s
+    )
     for letter, known, unknown in (("s", train.s, test.s), ("p", train.p, test.p)):
         if known is not None and encoded.split.probes_attributes:
-            metrics[f"accuracy_{letter}"] = linear_probe(encoded.train, known).score(encoded.test, unknown)
+            metrics[f"accuracy_{letter}"] = linear_probe(encoded.train, known).score(
+                encoded.test, unknown
+            )
     return metrics, decisions.tolist()
 
 
@@ -167,13 +233,24 @@ def attack(encoded: Encoded, seed: int) -> Metrics:
     """The strongest of the audit's attackers, and the bounds that hold for all. Both use the test rows alone."""
     test = encoded.split.test
     audit = fn.audit(
-        encoded.test, sensitive_features=test.s, private_features=test.p, random_state=seed, progress=False
+        encoded.test,
+        sensitive_features=test.s,
+        private_features=test.p,
+        random_state=seed,
+        progress=False,
     )
     bounds = encoded.encoder.certify(**test.arguments)
-    metrics = {f"attacker_accuracy_{role[0]}": each.balanced_accuracy for role, each in audit.leakages.items()}
+    metrics = {
+        f"attacker_accuracy_{role[0]}": each.balanced_accuracy
+        for role, each in audit.leakages.items()
+    }
     metrics |= {
         "certified_accuracy_s": (1 + bounds.demographic_parity) / 2,
         "certified_demographic_parity_gap": bounds.demographic_parity,
         "certified_equalized_odds_gap": bounds.equalized_odds,
     }
-    return metrics if test.p is None else metrics | {"certified_accuracy_p": bounds.attacker_accuracy}
+    return (
+        metrics
+        if test.p is None
+        else metrics | {"certified_accuracy_p": bounds.attacker_accuracy}
+    )

@@ -2,12 +2,26 @@
 
 _VFIB = ("accuracy_y", "accuracy_s", "discrimination")
 _GAPS = ("demographic_parity_gap", "equalized_odds_gap")
-_CHAPTER_5 = ("accuracy_y", "accuracy_gap", "min_group_accuracy", "cai_0.5", "cai_0.75", *_GAPS)
+_CHAPTER_5 = (
+    "accuracy_y",
+    "accuracy_gap",
+    "min_group_accuracy",
+    "cai_0.5",
+    "cai_0.75",
+    *_GAPS,
+)
 _CHAPTER_6 = ("accuracy_p", "accuracy_y", "accuracy_gap", *_GAPS)
 _ON_P = "Baseline trained on P"
 
 _TABLES: dict[str, tuple[tuple[str, ...], dict[str, tuple[float | None, ...]]]] = {
-    "vfib-adult": (_VFIB, {"VFAE": (84.05, 66.27, 20.24), "VFIB": (84.06, 65.15, 19.56), "Unconstrained": (84.35,)}),
+    "vfib-adult": (
+        _VFIB,
+        {
+            "VFAE": (84.05, 66.27, 20.24),
+            "VFIB": (84.06, 65.15, 19.56),
+            "Unconstrained": (84.35,),
+        },
+    ),
     "vfib-mnist": (_VFIB, {"VFAE": (99.2, 70.96), "VFIB": (98.31, 70.16)}),
     "table-5.1": (
         _CHAPTER_5,
@@ -58,15 +72,27 @@ _TABLES: dict[str, tuple[tuple[str, ...], dict[str, tuple[float | None, ...]]]] 
     ),
     "table-6.1": (
         _CHAPTER_6,
-        {"Baseline": (None, 72.2, 17.1, 33.0, 50.1), _ON_P: (92.3,), "RFPIB": (57.1, 75.6, 10.4, 16.1, 26.5)},
+        {
+            "Baseline": (None, 72.2, 17.1, 33.0, 50.1),
+            _ON_P: (92.3,),
+            "RFPIB": (57.1, 75.6, 10.4, 16.1, 26.5),
+        },
     ),
     "table-6.2": (
         _CHAPTER_6,
-        {"Baseline": (None, 70.9, 0.8, 13.9, 14.6), _ON_P: (92.5,), "RFPIB": (66.7, 71.8, 0.3, 9.4, 9.8)},
+        {
+            "Baseline": (None, 70.9, 0.8, 13.9, 14.6),
+            _ON_P: (92.5,),
+            "RFPIB": (66.7, 71.8, 0.3, 9.4, 9.8),
+        },
     ),
     "table-6.3": (
         _CHAPTER_6,
-        {"Baseline": (None, 75.9, 4.1, 22.4, 26.5), _ON_P: (85.9,), "RFPIB": (59.8, 79.9, 1.8, 16.7, 16.8)},
+        {
+            "Baseline": (None, 75.9, 4.1, 22.4, 26.5),
+            _ON_P: (85.9,),
+            "RFPIB": (59.8, 79.9, 1.8, 16.7, 16.8),
+        },
     ),
 }
 

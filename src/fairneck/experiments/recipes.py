@@ -9,13 +9,13 @@ from typing import Literal
 
 import pandas as pd
 
-from fairneck.atomic import check_outputs
 from fairneck.errors import InputError
 from fairneck.estimators.checks import check_count
 from fairneck.experiments import open_ends, results, thesis_figures, vfib
 from fairneck.experiments.image_sets import CELEBA, EYEPACS, FAIRFACE
 from fairneck.experiments.study import Study
 from fairneck.experiments.thesis_tables import fairness_table, privacy_table
+from fairneck.io.atomic import check_outputs
 
 
 @dataclass(frozen=True)
@@ -26,25 +26,40 @@ class Recipe:
     takes: tuple[str, ...] = ("data",)
 
 
-_RETINA_RFIB: list[tuple[float, float, float]] = [(0.8, 36, 30), (0.3, 30, 50), (1.8, 30, 17)]
-_DECODED = Recipe("Figures 6.3 and 6.4: faces reconstructed and generated under each P", thesis_figures.decoded_faces)
+_RETINA_RFIB: list[tuple[float, float, float]] = [
+    (0.8, 36, 30),
+    (0.3, 30, 50),
+    (1.8, 30, 17),
+]
+_DECODED = Recipe(
+    "Figures 6.3 and 6.4: faces reconstructed and generated under each P",
+    thesis_figures.decoded_faces,
+)
 RECIPES = {
     "vfib-adult": Recipe("VFIB on Adult", vfib.adult, 5, ()),
     "vfib-mnist": Recipe("VFIB on black and white MNIST", vfib.mnist, 5),
-    "table-5.1": Recipe("Table 5.1: EyePACS", partial(fairness_table, kind=EYEPACS, settings=_RETINA_RFIB)),
+    "table-5.1": Recipe(
+        "Table 5.1: EyePACS",
+        partial(fairness_table, kind=EYEPACS, settings=_RETINA_RFIB),
+    ),
     "table-5.2": Recipe(
         "Table 5.2: EyePACS, tested by ethnicity",
-        partial(fairness_table, kind=EYEPACS, settings=_RETINA_RFIB[:2], by_ethnicity=True),
+        partial(
+            fairness_table, kind=EYEPACS, settings=_RETINA_RFIB[:2], by_ethnicity=True
+        ),
         takes=("data", "labels"),
     ),
     "table-5.3": Recipe(
-        "Table 5.3: CelebA", partial(fairness_table, kind=CELEBA, settings=[(0.3, 30, 43), (0.4, 1, 30)])
+        "Table 5.3: CelebA",
+        partial(fairness_table, kind=CELEBA, settings=[(0.3, 30, 43), (0.4, 1, 30)]),
     ),
     "table-5.4": Recipe(
-        "Table 5.4: FairFace", partial(fairness_table, kind=FAIRFACE, settings=[(0.2, 30, 29), (0.2, 1, 30)])
+        "Table 5.4: FairFace",
+        partial(fairness_table, kind=FAIRFACE, settings=[(0.2, 30, 29), (0.2, 1, 30)]),
     ),
     "table-6.1": Recipe(
-        "Table 6.1: CelebA, hiding gender", partial(privacy_table, kind=CELEBA, sensitive="dark_skin", private="female")
+        "Table 6.1: CelebA, hiding gender",
+        partial(privacy_table, kind=CELEBA, sensitive="dark_skin", private="female"),
     ),
     "table-6.2": Recipe(
         "Table 6.2: CelebA, hiding skin tone",
@@ -52,12 +67,22 @@ RECIPES = {
     ),
     "table-6.3": Recipe(
         "Table 6.3: EyePACS, hiding skin tone",
-        partial(privacy_table, kind=EYEPACS, sensitive="dark_skin", private="dark_skin"),
+        partial(
+            privacy_table, kind=EYEPACS, sensitive="dark_skin", private="dark_skin"
+        ),
     ),
-    "figure-5.3": Recipe("Figure 5.3: the shape of Z as alpha grows", thesis_figures.umap_by_alpha),
+    "figure-5.3": Recipe(
+        "Figure 5.3: the shape of Z as alpha grows", thesis_figures.umap_by_alpha
+    ),
     "figure-6.2": Recipe(
         "Figure 6.2: compression alone, over alpha",
-        partial(thesis_figures.alpha_curves, private="dark_skin", panels=[(0, 0, 0.01)], n_alphas=100, attack_every=11),
+        partial(
+            thesis_figures.alpha_curves,
+            private="dark_skin",
+            panels=[(0, 0, 0.01)],
+            n_alphas=100,
+            attack_every=11,
+        ),
     ),
     "figure-6.3": _DECODED,
     "figure-6.4": _DECODED,
@@ -92,14 +117,35 @@ def reproduce(
     """
     name = name.lower()
     if (recipe := RECIPES.get(name)) is None:
-        raise InputError(f"There is no recipe {name!r}. Choose from {', '.join(RECIPES)}.")
+        raise InputError(
+            f"There is no recipe {name!r}. Choose from {', '.join(RECIPES)}."
+        )
     if scale not in ("full", "reduced"):
         raise InputError(f"The scale is 'full' or 'reduced', not {scale!r}.")
-    given = {key: Path(path) for key, path in (("data", data), ("labels", labels)) if path is not None}
+    given = {
+        key: Path(path)
+        for key, path in (("data", data), ("labels", labels))
+        if path is not None
+    }
     if unused := [key for key in given if key not in recipe.takes]:
-        raise InputError(f"{name} takes no {unused[0]}. Leave {unused[0]}= (--{unused[0]}) out.")
-    check_count("The number of seeds", n_seeds := recipe.n_seeds if n_seeds is None else n_seeds, 100)
-    check_outputs([Path(out, each) for each in ("results.csv", "report.html")], given.values())
-    study = Study(Path(out), given.get("data"), given.get("labels"), scale == "full", range(n_seeds), progress)
+        raise InputError(
+            f"{name} takes no {unused[0]}. Leave {unused[0]}= (--{unused[0]}) out."
+        )
+    check_count(
+        "The number of seeds",
+        n_seeds := recipe.n_seeds if n_seeds is None else n_seeds,
+        100,
+    )
+    check_outputs(
+        [Path(out, each) for each in ("results.csv", "report.html")], given.values()
+    )
+    study = Study(
+        Path(out),
+        given.get("data"),
+        given.get("labels"),
+        scale == "full",
+        range(n_seeds),
+        progress,
+    )
     recipe.run(study)
     return results.write(study, name, recipe.title)

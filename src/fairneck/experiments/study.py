@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import fairneck as fn
-from fairneck.atomic import replacing
+from fairneck.io.atomic import replacing
 
 Value = TypeVar("Value")
 Metrics = dict[str, float]
@@ -40,9 +40,13 @@ class Study:
         """For the checkpoints of the step that is under way."""
         return self.out / "runs" / "unfinished"
 
-    def remembered(self, title: str, inputs: Any, compute: Callable[[], Value]) -> Value:
+    def remembered(
+        self, title: str, inputs: Any, compute: Callable[[], Value]
+    ) -> Value:
         """The result of `compute`, which must be JSON and depend on nothing but `title` and `inputs`."""
-        key = hashlib.sha256(repr((fn.__version__, title, inputs)).encode()).hexdigest()[:20]
+        key = hashlib.sha256(
+            repr((fn.__version__, title, inputs)).encode()
+        ).hexdigest()[:20]
         path = self.out / "runs" / f"{key}.json"
         if not path.exists():
             if self.progress:
@@ -57,5 +61,7 @@ class Study:
 
 def png(ax: Axes) -> str:
     assert isinstance(ax.figure, Figure)
-    ax.figure.savefig(picture := io.BytesIO(), format="png", dpi=150, metadata={"Software": None})
+    ax.figure.savefig(
+        picture := io.BytesIO(), format="png", dpi=150, metadata={"Software": None}
+    )
     return base64.b64encode(picture.getvalue()).decode()

@@ -20,9 +20,15 @@ _CHAPTERS: dict[int, dict[str, Any]] = {
 
 def template(study: Study, kind: ImageSet, chapter: int) -> fn.FairEncoder:
     """The settings of section 5.3.1 or 6.2.1."""
-    own = {"backbone": "resnet50.a1_in1k", "image_size": kind.image_size, "max_epochs": 20}
+    own = {
+        "backbone": "resnet50.a1_in1k",
+        "image_size": kind.image_size,
+        "max_epochs": 20,
+    }
     settings: dict[str, Any] = _CHAPTERS[chapter] | (own if study.is_full else _REDUCED)
-    return fn.FairEncoder(fine_tune=True, batch_size=64, learning_rate=1e-3, patience=5, **settings)
+    return fn.FairEncoder(
+        fine_tune=True, batch_size=64, learning_rate=1e-3, patience=5, **settings
+    )
 
 
 def described(encoder: fn.FairEncoder) -> str:
@@ -38,18 +44,30 @@ def beta3_for(beta3: float, kind: ImageSet, n_values: int) -> float:
 
 
 def rfib(alpha: float, beta1: float, beta2: float) -> dict[str, fn.Objective]:
-    return {f"RFIB({alpha:g}, {beta1:g}, {beta2:g})": as_published(fn.RFIB(alpha, beta1, beta2))}
+    return {
+        f"RFIB({alpha:g}, {beta1:g}, {beta2:g})": as_published(
+            fn.RFIB(alpha, beta1, beta2)
+        )
+    }
 
 
 def fairness_table(
-    study: Study, kind: ImageSet, settings: list[tuple[float, float, float]], by_ethnicity: bool = False
+    study: Study,
+    kind: ImageSet,
+    settings: list[tuple[float, float, float]],
+    by_ethnicity: bool = False,
 ) -> None:
     if by_ethnicity:
         images = image_sets.by_ethnicity(study)
         test = Side(
-            images.test["file"].tolist(), *(images.test[name].to_numpy() for name in (kind.target, "ethnicity"))
+            images.test["file"].tolist(),
+            *(images.test[name].to_numpy() for name in (kind.target, "ethnicity")),
         )
-        split = Split(replace(images, test=images.train).split().train, test, probes_attributes=False)
+        split = Split(
+            replace(images, test=images.train).split().train,
+            test,
+            probes_attributes=False,
+        )
     else:
         split = image_sets.load(study, kind).split()
     encoder = template(study, kind, 5)
@@ -63,12 +81,21 @@ def fairness_table(
     for each in settings:
         methods |= rfib(*each)
     runs = compare(study, encoder, methods | {"RFPIB": _rfpib(kind, encoder)}, split)
-    runs += compare(study, for_budget(encoder), {"Budget": fn.Budget(equalized_odds="lowest")}, split)
+    runs += compare(
+        study,
+        for_budget(encoder),
+        {"Budget": fn.Budget(equalized_odds="lowest")},
+        split,
+    )
     baseline = {run.seed: run.decisions for run in runs if run.method == "Baseline"}
     for run in (run for run in runs if run.method != "Baseline"):
         for weight in (0.5, 0.75):
             run.metrics[f"cai_{weight}"] = fn.metrics.cai(
-                split.test.y, run.decisions, baseline[run.seed], sensitive_features=split.test.s, weight=weight
+                split.test.y,
+                run.decisions,
+                baseline[run.seed],
+                sensitive_features=split.test.s,
+                weight=weight,
             )
     study.notes += [
         f"Y is {kind.target}, and S is {kind.group}. Training has no image with both. {described(encoder)}",
@@ -79,9 +106,21 @@ def fairness_table(
 
 
 def privacy_table(study: Study, kind: ImageSet, sensitive: str, private: str) -> None:
-    split, encoder = image_sets.load(study, kind).split(sensitive, private), template(study, kind, 6)
-    compare(study, encoder, {"Baseline": fn.Plain(), "RFPIB": _rfpib(kind, encoder)}, split)
-    reads_p = replace(split, taught={"y": split.train.p, "sensitive_features": None, "private_features": None})
+    split, encoder = (
+        image_sets.load(study, kind).split(sensitive, private),
+        template(study, kind, 6),
+    )
+    compare(
+        study, encoder, {"Baseline": fn.Plain(), "RFPIB": _rfpib(kind, encoder)}, split
+    )
+    reads_p = replace(
+        split,
+        taught={
+            "y": split.train.p,
+            "sensitive_features": None,
+            "private_features": None,
+        },
+    )
     compare(study, encoder, {"Baseline trained on P": fn.Plain()}, reads_p)
     budget = fn.Budget(equalized_odds="lowest", attacker_accuracy="lowest")
     compare(study, for_budget(encoder), {"Budget": budget}, split)
@@ -93,12 +132,18 @@ def privacy_table(study: Study, kind: ImageSet, sensitive: str, private: str) ->
 
 
 def _rfpib(kind: ImageSet, encoder: fn.FairEncoder) -> fn.Objective:
-    alpha, beta1, beta2, beta3 = (1, 1, 1000, 1e-4) if kind is EYEPACS else (0.4, 0, 100, 1e-3)
+    alpha, beta1, beta2, beta3 = (
+        (1, 1, 1000, 1e-4) if kind is EYEPACS else (0.4, 0, 100, 1e-3)
+    )
     assert encoder.image_size is not None
-    return as_published(fn.RFPIB(alpha, beta1, beta2, beta3_for(beta3, kind, 3 * encoder.image_size**2)))
+    return as_published(
+        fn.RFPIB(alpha, beta1, beta2, beta3_for(beta3, kind, 3 * encoder.image_size**2))
+    )
 
 
 def for_budget(encoder: fn.FairEncoder) -> fn.FairEncoder:
     """The same backbone and schedule. A budget sizes its own networks."""
-    own: fn.FairEncoder = clone(encoder).set_params(latent_dim=None, head_hidden=(), validation_fraction=None)
+    own: fn.FairEncoder = clone(encoder).set_params(
+        latent_dim=None, head_hidden=(), validation_fraction=None
+    )
     return own

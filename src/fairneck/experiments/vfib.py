@@ -10,7 +10,14 @@ from sklearn.base import clone
 from sklearn.neural_network import MLPRegressor
 
 import fairneck as fn
-from fairneck.experiments.probing import Encoded, Side, Split, as_published, compare, linear_probe
+from fairneck.experiments.probing import (
+    Encoded,
+    Side,
+    Split,
+    as_published,
+    compare,
+    linear_probe,
+)
 from fairneck.experiments.study import Study, png
 
 _LATENT = 50
@@ -20,26 +27,47 @@ _SHOWN = 10
 
 
 def adult(study: Study) -> None:
-    table = pd.concat([fn.load_adult("train"), fn.load_adult("test")]).dropna().reset_index(drop=True)
-    y, numbers = (table.pop("income") == ">50K").to_numpy(int), table.select_dtypes("number")
+    table = (
+        pd.concat([fn.load_adult("train"), fn.load_adult("test")])
+        .dropna()
+        .reset_index(drop=True)
+    )
+    y, numbers = (
+        (table.pop("income") == ">50K").to_numpy(int),
+        table.select_dtypes("number"),
+    )
     X = table.assign(**(numbers > numbers.mean()))
     s = X.pop("age").to_numpy(int)
-    split = Split(*(Side(X[rows], y[rows], s[rows]) for rows in (slice(30_000), slice(30_000, None))))
+    split = Split(
+        *(
+            Side(X[rows], y[rows], s[rows])
+            for rows in (slice(30_000), slice(30_000, None))
+        )
+    )
     study.notes.append(
         "Adult without its incomplete rows, binarised. Y is an income above 50K, and S an age above the mean."
     )
-    _compare(study, split, lambda encoded: _maps(encoded, ("<=50K", ">50K"), ("Younger", "Older")))
+    _compare(
+        study,
+        split,
+        lambda encoded: _maps(encoded, ("<=50K", ">50K"), ("Younger", "Older")),
+    )
 
 
 def mnist(study: Study) -> None:
-    sides = [fn.datasets.load_black_and_white_mnist(each, study.data) for each in ("train", "test")]
+    sides = [
+        fn.datasets.load_black_and_white_mnist(each, study.data)
+        for each in ("train", "test")
+    ]
     split = Split(
         *(
             Side(images.reshape(-1, 784) / np.float32(255), (digits == 3) * 1, dark * 1)
             for images, digits, dark in sides
         )
     )
-    samples = {f"Digit {2 + y}": _shown(split.test.X[split.test.y == y]) for y in (0, 1)}
+    samples = {
+        f"Digit {2 + y}": _shown(split.test.X[split.test.y == y]) for y in (0, 1)
+    }
     study.pictures["samples"] = (
         "Samples: 70% of twos and 30% of threes are inverted",
         png(fn.figures.image_grid(samples)),
@@ -48,23 +76,58 @@ def mnist(study: Study) -> None:
         "MNIST's twos and threes. Y is the digit, and S whether it is inverted. Pixels that only copy S are not "
         "features."
     )
-    _compare(study, split, lambda encoded: _maps(encoded, ("Two", "Three"), ("Plain", "Inverted")) | _decoded(encoded))
+    _compare(
+        study,
+        split,
+        lambda encoded: (
+            _maps(encoded, ("Two", "Three"), ("Plain", "Inverted")) | _decoded(encoded)
+        ),
+    )
 
 
-def _compare(study: Study, split: Split, draw: Callable[[Encoded], dict[str, str]]) -> None:
-    epochs, n_columns = 200 if study.is_full else _REDUCED_EPOCHS, pd.get_dummies(pd.DataFrame(split.train.X)).shape[1]
+def _compare(
+    study: Study, split: Split, draw: Callable[[Encoded], dict[str, str]]
+) -> None:
+    epochs, n_columns = (
+        200 if study.is_full else _REDUCED_EPOCHS,
+        pd.get_dummies(pd.DataFrame(split.train.X)).shape[1],
+    )
     template = fn.FairEncoder(
-        latent_dim=_LATENT, hidden=(100,), activation="tanh", batch_size=128, learning_rate=2e-4, max_epochs=epochs
+        latent_dim=_LATENT,
+        hidden=(100,),
+        activation="tanh",
+        batch_size=128,
+        learning_rate=2e-4,
+        max_epochs=epochs,
     )
     # The authors average each term over its dimensions, where the formulas sum.
-    supervised = replace(fn.VFAE(beta=n_columns / _LATENT).terms(), beta1=_LATENT, class_prior=True)
-    papers = {"VFIB": fn.VFIB(1 / _LATENT), "VFAE": supervised, "VFAE, unsupervised": fn.VFAE(beta=1 / _LATENT)}
-    methods = {name: as_published(each) for name, each in papers.items()} | {"VFIB, S one-hot": papers["VFIB"]}
-    compare(study, clone(template).set_params(patience=None), methods, split, one_stack=True, draw=draw)
+    supervised = replace(
+        fn.VFAE(beta=n_columns / _LATENT).terms(), beta1=_LATENT, class_prior=True
+    )
+    papers = {
+        "VFIB": fn.VFIB(1 / _LATENT),
+        "VFAE": supervised,
+        "VFAE, unsupervised": fn.VFAE(beta=1 / _LATENT),
+    }
+    methods = {name: as_published(each) for name, each in papers.items()} | {
+        "VFIB, S one-hot": papers["VFIB"]
+    }
+    compare(
+        study,
+        clone(template).set_params(patience=None),
+        methods,
+        split,
+        one_stack=True,
+        draw=draw,
+    )
     unconstrained = fn.Objective(alpha=0, beta1=1, reads_sensitive=True)
     compare(study, template, {"Unconstrained": unconstrained}, split, one_stack=True)
-    compare(study, fn.FairEncoder(), {"Budget": fn.Budget(demographic_parity=0.1)}, split)
-    floor = linear_probe(split.train.y[:, None], split.train.s).score(split.test.y[:, None], split.test.s)
+    compare(
+        study, fn.FairEncoder(), {"Budget": fn.Budget(demographic_parity=0.1)}, split
+    )
+    floor = linear_probe(split.train.y[:, None], split.train.s).score(
+        split.test.y[:, None], split.test.s
+    )
     study.runs.append(("Y alone", {"accuracy_s": floor}))
     study.notes += [
         f"VFIB and VFAE train for {epochs} epochs. Their seeds share one stack, and differ in the first weights.",
@@ -76,22 +139,40 @@ def _compare(study: Study, split: Split, draw: Callable[[Encoded], dict[str, str
     ]
 
 
-def _maps(encoded: Encoded, classes: tuple[str, str], groups: tuple[str, str]) -> dict[str, str]:
+def _maps(
+    encoded: Encoded, classes: tuple[str, str], groups: tuple[str, str]
+) -> dict[str, str]:
     test = encoded.split.test
     rows = np.random.default_rng(0).permutation(len(test.y))[:_MAPPED_ROWS]
     points = fn.figures.project(encoded.test[rows])
-    labels = {"t-SNE by Y": np.take(classes, test.y[rows]), "t-SNE by S": np.take(groups, test.s[rows])}
-    return {title: png(fn.figures.embedding(points, each, show_rows=True)) for title, each in labels.items()}
+    labels = {
+        "t-SNE by Y": np.take(classes, test.y[rows]),
+        "t-SNE by S": np.take(groups, test.s[rows]),
+    }
+    return {
+        title: png(fn.figures.embedding(points, each, show_rows=True))
+        for title, each in labels.items()
+    }
 
 
 def _decoded(encoded: Encoded) -> dict[str, str]:
     """The decoder is trained afterwards and is not given S, so any colour that it gets right came through Z."""
-    decoder, split = MLPRegressor(hidden_layer_sizes=(256,), random_state=0), encoded.split
+    decoder, split = (
+        MLPRegressor(hidden_layer_sizes=(256,), random_state=0),
+        encoded.split,
+    )
     for _ in range(20):
         decoder.partial_fit(encoded.train, split.train.X)
-    rows = {"Original": _shown(split.test.X), "From Z": _shown(decoder.predict(encoded.test[:_SHOWN]))}
+    rows = {
+        "Original": _shown(split.test.X),
+        "From Z": _shown(decoder.predict(encoded.test[:_SHOWN])),
+    }
     return {"reconstructions": png(fn.figures.image_grid(rows))}
 
 
 def _shown(pixels: NDArray[np.float32]) -> NDArray[np.uint8]:
-    return np.array(np.rint(255 * pixels[:_SHOWN].clip(0, 1)), dtype=np.uint8).reshape(-1, 28, 28, 1).repeat(3, axis=3)
+    return (
+        np.array(np.rint(255 * pixels[:_SHOWN].clip(0, 1)), dtype=np.uint8)
+        .reshape(-1, 28, 28, 1)
+        .repeat(3, axis=3)
+    )

@@ -43,4 +43,6 @@ def _block_cipher(key: bytes) -> Callable[[Bytes], Bytes]:
 def _doubled(block: Bytes) -> Bytes:
     """In GF(2^128)."""
     value = int.from_bytes(block.tobytes()) << 1
-    return np.frombuffer((value ^ (value >> 128) * (1 << 128 | 0x87)).to_bytes(BLOCK), np.uint8)
+    return np.frombuffer(
+        (value ^ (value >> 128) * (1 << 128 | 0x87)).to_bytes(BLOCK), np.uint8
+    )

@@ -18,7 +18,9 @@ class Eraser:
     write: NDArray[np.float64]
 
     def __call__(self, rows: Matrix) -> NDArray[np.float32]:
-        return np.asarray(rows - (rows - self.centre) @ self.read @ self.write, dtype=np.float32)
+        return np.asarray(
+            rows - (rows - self.centre) @ self.read @ self.write, dtype=np.float32
+        )
 
 
 def leace(rows: Matrix, concept: Matrix) -> Eraser:
@@ -28,7 +30,13 @@ def leace(rows: Matrix, concept: Matrix) -> Eraser:
     spectrum, basis = np.linalg.eigh(centred.T @ centred / len(rows))
     kept = spectrum > 1e-9 * spectrum.max(initial=0)
     basis, scale = basis[:, kept], np.sqrt(spectrum[kept])
-    whitened = (basis / scale).T @ (centred.T @ (concept - concept.mean(axis=0, dtype=np.float64))) / len(rows)
+    whitened = (
+        (basis / scale).T
+        @ (centred.T @ (concept - concept.mean(axis=0, dtype=np.float64)))
+        / len(rows)
+    )
     directions, strengths, _ = np.linalg.svd(whitened, full_matrices=False)
     directions = directions[:, strengths > 1e-6 * strengths.max(initial=0)]
-    return Eraser(centre, (basis / scale) @ directions, directions.T @ (basis * scale).T)
+    return Eraser(
+        centre, (basis / scale) @ directions, directions.T @ (basis * scale).T
+    )

@@ -25,10 +25,16 @@ class Estimate:
     undefined: str = ""
 
     def __str__(self) -> str:
-        return "undefined" if math.isnan(self.value) else f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})"
+        return (
+            "undefined"
+            if math.isnan(self.value)
+            else f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})"
+        )
 
 
-def rate_intervals(hits: NDArray[Any], sizes: NDArray[Any]) -> tuple[Floats, Floats, Floats]:
+def rate_intervals(
+    hits: NDArray[Any], sizes: NDArray[Any]
+) -> tuple[Floats, Floats, Floats]:
     """The rates, and the ends of their Jeffreys intervals. All are NaN where there are no rows."""
     hits, sizes = np.broadcast_arrays(hits, sizes)
     # A large table of counts holds few different ones, and each quantile is slow.
@@ -36,13 +42,19 @@ def rate_intervals(hits: NDArray[Any], sizes: NDArray[Any]) -> tuple[Floats, Flo
     index, pairs = pd.factorize((hits * base + sizes).ravel())
     own_hits, own_sizes = np.divmod(pairs, base)
     rates = own_hits / np.where(own_sizes > 0, own_sizes, np.nan)
-    low = np.minimum(rates, betaincinv(own_hits + 0.5, own_sizes - own_hits + 0.5, _TAIL))
-    high = np.maximum(rates, betaincinv(own_hits + 0.5, own_sizes - own_hits + 0.5, 1 - _TAIL))
+    low = np.minimum(
+        rates, betaincinv(own_hits + 0.5, own_sizes - own_hits + 0.5, _TAIL)
+    )
+    high = np.maximum(
+        rates, betaincinv(own_hits + 0.5, own_sizes - own_hits + 0.5, 1 - _TAIL)
+    )
     index = index.reshape(hits.shape)
     return rates[index], low[index], high[index]
 
 
-def largest_gap(hits: NDArray[Any], sizes: NDArray[Any], n_comparisons: int | None = None) -> Estimate:
+def largest_gap(
+    hits: NDArray[Any], sizes: NDArray[Any], n_comparisons: int | None = None
+) -> Estimate:
     """The largest difference between two groups in any rate. `hits` is (groups, rates), and `sizes` broadcasts to it.
 
     Each difference gets Newcombe's interval, from the two rates' own. The largest of many differences looks large by
@@ -67,7 +79,9 @@ def _spread(first: Floats, second: Floats) -> Floats:
     return np.asarray(np.nanmax(first, axis=0) - np.nanmin(second, axis=0))
 
 
-def _largest_end(rates: Floats, first_reach: Floats, second_reach: Floats, factor: float) -> float:
+def _largest_end(
+    rates: Floats, first_reach: Floats, second_reach: Floats, factor: float
+) -> float:
     """The largest `rates[a] - rates[b] + factor * hypot(first_reach[a], second_reach[b])`, within 0 and 1."""
     # A hypotenuse lies between the sum of its sides and that over √2, which rules out most columns unseen.
     slope = factor if factor > 0 else factor / math.sqrt(2)
@@ -76,7 +90,11 @@ def _largest_end(rates: Floats, first_reach: Floats, second_reach: Floats, facto
     for at in np.argsort(-ceilings):
         if min(1, ceilings[at]) <= largest:
             break
-        ends = rates[:, at, None] - rates[:, at] + factor * np.hypot(first_reach[:, at, None], second_reach[:, at])
+        ends = (
+            rates[:, at, None]
+            - rates[:, at]
+            + factor * np.hypot(first_reach[:, at, None], second_reach[:, at])
+        )
         np.fill_diagonal(ends, 0)
         largest = max(largest, float(np.nanmax(ends)))
     return min(1.0, largest)

@@ -40,9 +40,16 @@ class Budget(BaseEstimator):  # type: ignore[misc]
     confidence: float = 0.95
 
     @classmethod
-    def lowest(cls, has_sensitive: bool, has_private: bool, confidence: float = 0.95) -> "Budget":
+    def lowest(
+        cls, has_sensitive: bool, has_private: bool, confidence: float = 0.95
+    ) -> "Budget":
         """The default: each attribute that was named gets "lowest"."""
-        return cls("lowest" if has_sensitive else None, None, "lowest" if has_private else None, confidence)
+        return cls(
+            "lowest" if has_sensitive else None,
+            None,
+            "lowest" if has_private else None,
+            confidence,
+        )
 
     @property
     def fields(self) -> list[str]:
@@ -51,14 +58,22 @@ class Budget(BaseEstimator):  # type: ignore[misc]
     @property
     def limits(self) -> dict[str, float]:
         """The limits that are numbers."""
-        return {field: float(getattr(self, field)) for field in self.fields if getattr(self, field) != "lowest"}
+        return {
+            field: float(getattr(self, field))
+            for field in self.fields
+            if getattr(self, field) != "lowest"
+        }
 
     def check(self) -> None:
         if not self.fields:
-            raise InputError("A Budget needs a limit, such as Budget(demographic_parity=0.05).")
+            raise InputError(
+                "A Budget needs a limit, such as Budget(demographic_parity=0.05)."
+            )
         for field in self.fields:
             limit, least = getattr(self, field), in_units(field, 0)
-            if limit != "lowest" and not (isinstance(limit, Real) and least < float(limit) < 1):
+            if limit != "lowest" and not (
+                isinstance(limit, Real) and least < float(limit) < 1
+            ):
                 raise InputError(
                     f"The limit on {field} must be 'lowest' or a fraction above {least:g} and below 1, such as "
                     f"{least + 0.05:g}, not {limit!r}."
@@ -68,4 +83,6 @@ class Budget(BaseEstimator):  # type: ignore[misc]
 
 def check_confidence(confidence: float) -> None:
     if not (isinstance(confidence, Real) and 0.5 <= confidence < 1):
-        raise InputError(f"confidence must be a fraction from 0.5 to below 1, such as 0.95, not {confidence!r}.")
+        raise InputError(
+            f"confidence must be a fraction from 0.5 to below 1, such as 0.95, not {confidence!r}."
+        )

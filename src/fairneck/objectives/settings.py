@@ -34,14 +34,22 @@ class Method(BaseEstimator):  # type: ignore[misc]
         for name, value in self.get_params(deep=False).items():
             if name == "base" and value is not None:
                 if not isinstance(value, Method):
-                    raise InputError(f"base must be a method such as RFIB(), not {value!r}.")
+                    raise InputError(
+                        f"base must be a method such as RFIB(), not {value!r}."
+                    )
                 value.check()
             if name in _NOT_NUMBERS:
                 continue
             positive = name in ("gamma", "beta")
-            if not isinstance(value, Real) or not 0 <= float(value) < math.inf or (positive and value == 0):
+            if (
+                not isinstance(value, Real)
+                or not 0 <= float(value) < math.inf
+                or (positive and value == 0)
+            ):
                 least = "above 0" if positive else "of at least 0"
-                raise InputError(f"{type(self).__name__}'s {name} must be a number {least}, not {value!r}.")
+                raise InputError(
+                    f"{type(self).__name__}'s {name} must be a number {least}, not {value!r}."
+                )
 
 
 @dataclass(repr=False)
@@ -85,15 +93,24 @@ class Objective(Method):
 
     def terms(self) -> "Objective":
         if self.decoder_given not in ("private", "sensitive", "nothing"):
-            raise InputError(f"decoder_given must be private, sensitive or nothing, not {self.decoder_given!r}.")
+            raise InputError(
+                f"decoder_given must be private, sensitive or nothing, not {self.decoder_given!r}."
+            )
         if self.noise not in NOISES:
-            raise InputError(f"noise must be one of {', '.join(NOISES)}; not {self.noise!r}.")
-        if not (isinstance(self.pseudo_inputs, Integral) and self.pseudo_inputs <= MAX_PSEUDO_INPUTS):
+            raise InputError(
+                f"noise must be one of {', '.join(NOISES)}; not {self.noise!r}."
+            )
+        if not (
+            isinstance(self.pseudo_inputs, Integral)
+            and self.pseudo_inputs <= MAX_PSEUDO_INPUTS
+        ):
             raise InputError(
                 f"pseudo_inputs must be a whole number up to {MAX_PSEUDO_INPUTS}, not {self.pseudo_inputs!r}."
             )
         if self.pseudo_inputs and self.class_prior:
-            raise InputError("A VampPrior cannot also depend on the target. Unset pseudo_inputs or class_prior.")
+            raise InputError(
+                "A VampPrior cannot also depend on the target. Unset pseudo_inputs or class_prior."
+            )
         if (self.pseudo_inputs or self.noise != "gaussian") and self.alpha != 1:
             raise InputError(
                 f"Eq. 5.20 is for two Gaussians, so a VampPrior or another noise needs alpha=1, not {self.alpha!r}."
@@ -188,7 +205,9 @@ class VFAE(Method):
 
     def terms(self) -> Objective:
         beta3, mmd = 1 / self.beta, self.mmd / self.beta
-        return Objective(beta3=beta3, mmd=mmd, decoder_given="sensitive", reads_sensitive=True)
+        return Objective(
+            beta3=beta3, mmd=mmd, decoder_given="sensitive", reads_sensitive=True
+        )
 
 
 @dataclass(repr=False)
@@ -225,7 +244,9 @@ class AD(Method):
 
     def terms(self) -> Objective:
         base = (self.base or Plain()).terms()
-        return replace(base, adversary=self.beta * ((base.beta1 + base.beta2) or base.beta3))
+        return replace(
+            base, adversary=self.beta * ((base.beta1 + base.beta2) or base.beta3)
+        )
 
 
 @dataclass(repr=False)

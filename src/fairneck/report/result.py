@@ -15,11 +15,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fairneck.atomic import replacing
 from fairneck.certificates.certificate import Certificate
 from fairneck.certificates.verdict import Verdict
 from fairneck.data.sample import Sample
 from fairneck.evaluation.audit import Findings, Leakage
+from fairneck.io.atomic import replacing
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,20 @@ class Report:
         """Of the attribute that leaks most."""
         if not self.leakages:
             raise AttributeError("This report holds no attack. Use audit to get one.")
-        return max(self.leakages.values(), key=lambda each: np.nan_to_num(each.attacks[0].promise))
+        return max(
+            self.leakages.values(),
+            key=lambda each: np.nan_to_num(each.attacks[0].promise),
+        )
 
     @property
     def metrics(self) -> pd.DataFrame:
         """A row per model and metric, with the 95% interval."""
         performances = self.findings.performances if self.findings else []
-        rows = {(each.model, name): vars(estimate) for each in performances for name, estimate in each.metrics.items()}
+        rows = {
+            (each.model, name): vars(estimate)
+            for each in performances
+            for name, estimate in each.metrics.items()
+        }
         return pd.DataFrame.from_dict(rows, orient="index")
 
     @property
@@ -86,9 +93,13 @@ class Report:
         }
         return _written(json.dumps(plain(parts), indent=1, allow_nan=False), path)
 
-    def to_html(self, path: str | os.PathLike[str] | None = None, *, show_rows: bool = False) -> str:
+    def to_html(
+        self, path: str | os.PathLike[str] | None = None, *, show_rows: bool = False
+    ) -> str:
         """One page that needs no network. It shows no person's row or picture unless `show_rows` is set."""
-        from fairneck.report.page import render  # Loads matplotlib, which only the page needs.
+        from fairneck.report.page import (
+            render,
+        )  # Loads matplotlib, which only the page needs.
 
         return _written(render(self, show_rows), path)
 
@@ -110,7 +121,11 @@ def origin() -> dict[str, Any]:
 
 
 def provenance(
-    sample: Sample, seed: int, rows: dict[str, int], settings: dict[str, Any], pos_label: Any = None
+    sample: Sample,
+    seed: int,
+    rows: dict[str, int],
+    settings: dict[str, Any],
+    pos_label: Any = None,
 ) -> dict[str, Any]:
     favourable = {} if pos_label is None else {"pos_label": str(pos_label)}
     return (
@@ -118,11 +133,15 @@ def provenance(
         | favourable
         | {
             "data_sha256": sample.digest(),
-            "rows": {"given": len(sample)} | {name: count for name, count in rows.items() if count},
+            "rows": {"given": len(sample)}
+            | {name: count for name, count in rows.items() if count},
             "settings": {
                 name: repr(value)
                 for name, value in settings.items()
-                if value is not None and value is not False and value != () and name not in ("progress", "work_dir")
+                if value is not None
+                and value is not False
+                and value != ()
+                and name not in ("progress", "work_dir")
             },
             "evaluation_seed": seed,
         }

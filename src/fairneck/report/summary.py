@@ -15,17 +15,23 @@ def describe(findings: Findings) -> list[str]:
         if "accuracy" in own.metrics or "r2" in own.metrics:
             sentences.append(_usefulness(own, others))
         gaps = [
-            f"{TITLES[name]} {own.metrics[f'{name}_gap']}" for name in (PARITY, ODDS) if f"{name}_gap" in own.metrics
+            f"{TITLES[name]} {own.metrics[f'{name}_gap']}"
+            for name in (PARITY, ODDS)
+            if f"{name}_gap" in own.metrics
         ]
         if gaps and len(own.groups) > 1:
             sentences.append(f"{own.model}: {'; '.join(gaps)}.")
-    return sentences + [_strongest_attack(leakage) for leakage in findings.leakages.values()]
+    return sentences + [
+        _strongest_attack(leakage) for leakage in findings.leakages.values()
+    ]
 
 
 def leak_headline(findings: Findings) -> str:
     """For an audit with no limit."""
     leakages = findings.leakages.values()
-    if leaking := [each.attribute for each in leakages if each.attacks[0].auc.low > each.chance]:
+    if leaking := [
+        each.attribute for each in leakages if each.attacks[0].auc.low > each.chance
+    ]:
         return f"An attacker can read {' and '.join(leaking)} better than chance."
     if unknown := [each.attribute for each in leakages if math.isnan(each.auc)]:
         return f"The rows are too few to attack {' and '.join(unknown)}."
@@ -38,19 +44,33 @@ def _usefulness(own: Performance, others: list[Performance]) -> str:
     shown = ("{:.1%}" if is_accuracy else "{:.3f}").format
     score = own.metrics[name].value
     text = f"{own.model}: {'accuracy' if is_accuracy else 'R²'} {shown(score)}"
-    if baselines := [each.metrics[name].value for each in others[:-1] if not each.is_audited]:
+    if baselines := [
+        each.metrics[name].value for each in others[:-1] if not each.is_audited
+    ]:
         free = max(baselines)
-        change = f"{abs(free - score) * 100:.1f} points" if is_accuracy else f"{abs(free - score):.3f}"
+        change = (
+            f"{abs(free - score) * 100:.1f} points"
+            if is_accuracy
+            else f"{abs(free - score):.3f}"
+        )
         side = "below" if score <= free else "above"
         text += f", which is {change} {side} the best model on X with no limit ({shown(free)})"
     if others:
-        text += f". The same answer for all gets {shown(others[-1].metrics[name].value)}"
+        text += (
+            f". The same answer for all gets {shown(others[-1].metrics[name].value)}"
+        )
     return f"{text}."
 
 
 def _strongest_attack(leakage: Leakage) -> str:
     best = leakage.attacks[0]
     if math.isnan(leakage.auc):
-        return f"No attack on {leakage.attribute} could be scored: {best.auc.undefined}."
-    raw = f" From the raw columns it gets {leakage.from_raw[0].auc.value:.3f}." if leakage.from_raw else ""
+        return (
+            f"No attack on {leakage.attribute} could be scored: {best.auc.undefined}."
+        )
+    raw = (
+        f" From the raw columns it gets {leakage.from_raw[0].auc.value:.3f}."
+        if leakage.from_raw
+        else ""
+    )
     return f"The strongest attacker tried reads {leakage.attribute} with AUC {best.auc}, where 0.5 is chance.{raw}"

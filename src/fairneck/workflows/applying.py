@@ -11,21 +11,28 @@ from typing import Any
 
 import pandas as pd
 
-from fairneck.atomic import check_local, check_outputs, new_folder, writing
 from fairneck.data.attributes import Attribute, Variable
-from fairneck.data.cells import name_key
-from fairneck.data.files import Dialect, explained, image_paths, part_chunks, read_chunks, select
-from fairneck.data.output import check_suffix, notice_beside, write_chunks, write_part
-from fairneck.data.parquet import Part, parts_of
 from fairneck.data.row_order import OrderCheck
-from fairneck.data.shuffling import shuffled
-from fairneck.drafts import draft_folder
 from fairneck.errors import FairneckWarning, InputError
 from fairneck.estimators.base import FairEstimator, warn_of_drift
 from fairneck.estimators.classifier import FairClassifier
 from fairneck.estimators.encoder import FairEncoder
 from fairneck.estimators.loading import load
-from fairneck.estimators.noise import check_key
+from fairneck.io.atomic import check_local, check_outputs, new_folder, writing
+from fairneck.io.cells import name_key
+from fairneck.io.drafts import draft_folder
+from fairneck.io.files import (
+    Dialect,
+    explained,
+    image_paths,
+    part_chunks,
+    read_chunks,
+    select,
+)
+from fairneck.io.output import check_suffix, notice_beside, write_chunks, write_part
+from fairneck.io.parquet import Part, parts_of
+from fairneck.io.shuffling import shuffled
+from fairneck.models.noise import check_key
 from fairneck.workflows.cluster import connected, results
 
 Pathlike = str | os.PathLike[str]
@@ -53,9 +60,18 @@ def transform_file(
     The key is given as a file so that it never travels to the workers.
     """
     key_path = None if key_file is None else Path(key_file).absolute()
-    job = _Job(Path(model).absolute(), _listed(keep), dialect or Dialect(), shuffle, id_column, key_path)
+    job = _Job(
+        Path(model).absolute(),
+        _listed(keep),
+        dialect or Dialect(),
+        shuffle,
+        id_column,
+        key_path,
+    )
     if not isinstance(encoder := load(model), FairEncoder):
-        raise InputError(f"{model} is a classifier. Use fairneck predict, or fit without --classifier.")
+        raise InputError(
+            f"{model} is a classifier. Use fairneck predict, or fit without --classifier."
+        )
     return _apply(job, encoder, Path(data), Path(out), cluster)
 
 
@@ -71,26 +87,48 @@ def predict_file(
     cluster: Any = None,
 ) -> int:
     """As `transform_file`, for a classifier's decisions."""
-    job = _Job(Path(model).absolute(), _listed(keep), dialect or Dialect(), shuffle, probabilities=probabilities)
+    job = _Job(
+        Path(model).absolute(),
+        _listed(keep),
+        dialect or Dialect(),
+        shuffle,
+        probabilities=probabilities,
+    )
     if not isinstance(classifier := load(model), FairClassifier):
-        raise InputError(f"{model} is an encoder. Use fairneck transform, or fit with --classifier.")
+        raise InputError(
+            f"{model} is an encoder. Use fairneck transform, or fit with --classifier."
+        )
     return _apply(job, classifier, Path(data), Path(out), cluster)
 
 
-def features_in(estimator: FairEstimator, table: pd.DataFrame, path: Path) -> pd.DataFrame:
+def features_in(
+    estimator: FairEstimator, table: pd.DataFrame, path: Path
+) -> pd.DataFrame:
     if estimator.fitted_.backbone is not None:
         return image_paths(table, estimator.fitted_.image_column or "file", path)
     names = list(estimator.columns_)
     # The reader numbers a column that has no name.
-    unnamed = [name for name in table.columns if re.fullmatch(r"column \d+", name) and name not in names]
+    unnamed = [
+        name
+        for name in table.columns
+        if re.fullmatch(r"column \d+", name) and name not in names
+    ]
     if "" in names and len(unnamed) == 1:
         table = table.rename(columns={unnamed[0]: ""})
     # A model fitted on an array knows its columns by number, as they are named in a file saved from it.
-    return table[names] if not estimator.fitted_.schema.has_names and set(names) <= set(table.columns) else table
+    return (
+        table[names]
+        if not estimator.fitted_.schema.has_names and set(names) <= set(table.columns)
+        else table
+    )
 
 
 def column_names(attribute: Attribute | None) -> list[str]:
-    return [variable.name for variable in attribute.variables if variable.name] if attribute else []
+    return (
+        [variable.name for variable in attribute.variables if variable.name]
+        if attribute
+        else []
+    )
 
 
 @dataclass
@@ -98,10 +136,17 @@ class _Tally:
     """What the chunks held, since a chunk alone cannot tell."""
 
     n_rows: int = 0
-    drift: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    drift: defaultdict[str, Counter[str]] = field(
+        default_factory=lambda: defaultdict(Counter)
+    )
     date_formats: dict[str, str] = field(default_factory=dict)
 
-    def add(self, n_rows: int, drift: Mapping[str, Mapping[str, int]], date_formats: dict[str, str]) -> None:
+    def add(
+        self,
+        n_rows: int,
+        drift: Mapping[str, Mapping[str, int]],
+        date_formats: dict[str, str],
+    ) -> None:
         self.n_rows += n_rows
         for name, counts in drift.items():
             self.drift[name].update(counts)
@@ -132,26 +177,49 @@ class _Job:
         return key
 
     def outputs(
-        self, estimator: FairEstimator, chunks: Iterable[pd.DataFrame], path: Path, tally: _Tally
+        self,
+        estimator: FairEstimator,
+        chunks: Iterable[pd.DataFrame],
+        path: Path,
+        tally: _Tally,
     ) -> Iterator[pd.DataFrame]:
         fitted = estimator.fitted_
         key = self.key()
-        reads_sensitive = isinstance(estimator, FairEncoder) and estimator.reads_sensitive_
+        reads_sensitive = (
+            isinstance(estimator, FairEncoder) and estimator.reads_sensitive_
+        )
         for chunk in chunks:
             kept = select(chunk, self.keep)
             ids = select(chunk, [self.id_column]) if self.id_column else None
-            sensitive = select(chunk, column_names(fitted.roles.sensitive)) if reads_sensitive else None
-            sample = estimator._gather(features_in(estimator, chunk, path), None, sensitive, None, ids)
+            sensitive = (
+                select(chunk, column_names(fitted.roles.sensitive))
+                if reads_sensitive
+                else None
+            )
+            sample = estimator._gather(
+                features_in(estimator, chunk, path), None, sensitive, None, ids
+            )
             table = estimator._read(sample)
-            tally.add(len(table), fitted.schema.drift(table), fitted.schema.date_formats(sample.X))
+            tally.add(
+                len(table),
+                fitted.schema.drift(table),
+                fitted.schema.date_formats(sample.X),
+            )
             if isinstance(estimator, FairEncoder):
-                result = pd.DataFrame(estimator._release(sample, table, key), columns=estimator.get_feature_names_out())
+                result = pd.DataFrame(
+                    estimator._release(sample, table, key),
+                    columns=estimator.get_feature_names_out(),
+                )
             else:
                 assert isinstance(estimator, FairClassifier)
                 scores = estimator._decider.probabilities(table)
-                result = pd.DataFrame({"prediction": estimator.classes_[scores.argmax(axis=1)]})
+                result = pd.DataFrame(
+                    {"prediction": estimator.classes_[scores.argmax(axis=1)]}
+                )
                 if self.probabilities:
-                    result[[f"probability_{label}" for label in estimator.classes_]] = scores
+                    result[[f"probability_{label}" for label in estimator.classes_]] = (
+                        scores
+                    )
             if clash := [name for name in kept.columns if name in result.columns]:
                 raise InputError(
                     f"The output has its own column {clash[0]!r}. Rename it in the input, or do not --keep it."
@@ -159,12 +227,16 @@ class _Job:
             yield pd.concat([kept, result.set_axis(chunk.index)], axis=1)
 
 
-def _apply(job: _Job, estimator: FairEstimator, data: Path, out: Path, cluster: Any) -> int:
+def _apply(
+    job: _Job, estimator: FairEstimator, data: Path, out: Path, cluster: Any
+) -> int:
     tally = _Tally()
     if data.is_dir():
         with explained(data):
             parts = parts_of(data)
-        notice = _notice(job, estimator, out, [] if job.shuffle else list(parts[0].keys))
+        notice = _notice(
+            job, estimator, out, [] if job.shuffle else list(parts[0].keys)
+        )
         _apply_to_parts(job, estimator, parts, out, notice, tally, cluster)
     elif cluster is not None:
         check_local(data)
@@ -184,17 +256,29 @@ def _guarded(estimator: FairEstimator) -> list[list[Variable]]:
     """The named columns of each attribute, and of the target."""
     roles = estimator.fitted_.roles
     given = filter(None, (roles.sensitive, roles.private, roles.target))
-    return [[variable for variable in role.variables if variable.name] for role in given]
+    return [
+        [variable for variable in role.variables if variable.name] for role in given
+    ]
 
 
 def _order_check(job: _Job, estimator: FairEstimator) -> OrderCheck:
-    return OrderCheck(_guarded(estimator), job.keep, job.id_column or estimator.fitted_.id_column)
+    return OrderCheck(
+        _guarded(estimator), job.keep, job.id_column or estimator.fitted_.id_column
+    )
 
 
-def _notice(job: _Job, estimator: FairEstimator, out: Path, partitions: list[str]) -> str:
+def _notice(
+    job: _Job, estimator: FairEstimator, out: Path, partitions: list[str]
+) -> str:
     """What the output holds beside what is certified."""
-    guarded = {name_key(variable.name) for role in _guarded(estimator) for variable in role}
-    if exposed := [name for name in partitions if name_key(name) in guarded - set(map(name_key, job.keep))]:
+    guarded = {
+        name_key(variable.name) for role in _guarded(estimator) for variable in role
+    }
+    if exposed := [
+        name
+        for name in partitions
+        if name_key(name) in guarded - set(map(name_key, job.keep))
+    ]:
         raise InputError(
             f"The parts are split by {exposed[0]!r}, so the output's parts would give it away. Add --shuffle "
             "(shuffle=True), split the data by something else, or --keep that column."
@@ -210,20 +294,37 @@ def _notice(job: _Job, estimator: FairEstimator, out: Path, partitions: list[str
     return f"{out.name} is outside the certificate, which covers {subject} alone: {', and '.join(extras)}."
 
 
-def _apply_to_file(job: _Job, estimator: FairEstimator, data: Path, out: Path, notice: str, tally: _Tally) -> None:
+def _apply_to_file(
+    job: _Job,
+    estimator: FairEstimator,
+    data: Path,
+    out: Path,
+    notice: str,
+    tally: _Tally,
+) -> None:
     check_suffix(out)
     check_outputs([out], [job.model, data, job.key_file])
     chunks = read_chunks(data, job.dialect)
     if job.shuffle:
         with writing(out), draft_folder(out) as scratch:
-            write_chunks(shuffled(job.outputs(estimator, chunks, data, tally), scratch), out, notice)
+            write_chunks(
+                shuffled(job.outputs(estimator, chunks, data, tally), scratch),
+                out,
+                notice,
+            )
     else:
         checked = _order_check(job, estimator).watching(chunks)
         write_chunks(job.outputs(estimator, checked, data, tally), out, notice)
 
 
 def _apply_to_parts(
-    job: _Job, estimator: FairEstimator, parts: list[Part], out: Path, notice: str, tally: _Tally, cluster: Any
+    job: _Job,
+    estimator: FairEstimator,
+    parts: list[Part],
+    out: Path,
+    notice: str,
+    tally: _Tally,
+    cluster: Any,
 ) -> None:
     """The folder appears only when it is whole. A part that is done again replaces itself, so no row has two draws."""
     if not any(part.n_rows for part in parts):
@@ -234,7 +335,11 @@ def _apply_to_parts(
             _check_order_of_parts(_order_check(job, estimator), parts, job.dialect)
         # Parts that are still to be shuffled have names of their own.
         stem = "ordered" if job.shuffle else "part"
-        targets = {draft / f"{stem}-{at:0{digits}}.parquet": part for at, part in enumerate(parts) if part.n_rows}
+        targets = {
+            draft / f"{stem}-{at:0{digits}}.parquet": part
+            for at, part in enumerate(parts)
+            if part.n_rows
+        }
         tasks = [(part, target, notice) for target, part in targets.items()]
         with connected(cluster) as client:
             for _, own in results(client, _apply_to_part, job, tasks):
@@ -242,14 +347,20 @@ def _apply_to_parts(
         for leftover in draft.glob(".*"):
             leftover.unlink()
         if not all(target.exists() for target in targets):
-            raise InputError(f"Not all parts arrived in {out.parent}. Write to a folder that all the workers share.")
+            raise InputError(
+                f"Not all parts arrived in {out.parent}. Write to a folder that all the workers share."
+            )
         if job.shuffle:
             _shuffle_parts(list(targets), draft, notice)
 
 
-def _check_order_of_parts(check: OrderCheck, parts: list[Part], dialect: Dialect) -> None:
+def _check_order_of_parts(
+    check: OrderCheck, parts: list[Part], dialect: Dialect
+) -> None:
     """No worker sees the whole order, so the few columns that matter are read here first."""
-    for _ in check.watching(chunk for part in parts for chunk in part_chunks(part, dialect, check.columns)):
+    for _ in check.watching(
+        chunk for part in parts for chunk in part_chunks(part, dialect, check.columns)
+    ):
         pass
 
 
@@ -269,11 +380,17 @@ def _shuffle_parts(ordered: list[Path], folder: Path, notice: str) -> None:
 def _apply_to_part(job: _Job, task: tuple[Part, Path, str]) -> _Tally:
     part, out, notice = task
     if not out.parent.is_dir():
-        raise InputError(f"A worker cannot see {out.parent.parent}. Write to a folder that all the workers share.")
+        raise InputError(
+            f"A worker cannot see {out.parent.parent}. Write to a folder that all the workers share."
+        )
     tally = _Tally()
     estimator = load(job.model)
     try:
-        write_part(job.outputs(estimator, part_chunks(part, job.dialect), part.path, tally), out, notice)
+        write_part(
+            job.outputs(estimator, part_chunks(part, job.dialect), part.path, tally),
+            out,
+            notice,
+        )
     except InputError as error:
         if str(part.path) in str(error):
             raise
@@ -290,7 +407,11 @@ def _read_key(path: Path) -> bytes:
         with path.open("rb") as file:
             key = file.read(_MOST_KEY_BYTES + 1)
     except OSError as error:
-        raise InputError(f"The key file {path} cannot be read: {error.strerror}.") from error
+        raise InputError(
+            f"The key file {path} cannot be read: {error.strerror}."
+        ) from error
     if len(key) > _MOST_KEY_BYTES:
-        raise InputError(f"{path} is too large for a key file. Make one with: head -c 32 /dev/urandom > secret.key")
+        raise InputError(
+            f"{path} is too large for a key file. Make one with: head -c 32 /dev/urandom > secret.key"
+        )
     return key

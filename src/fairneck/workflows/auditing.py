@@ -51,18 +51,29 @@ def audit(
             `verdict.status` to "met", "failed" or "inconclusive".
     """
     limits = valid_limits(limits, has_target=y is not None)
-    z, sample = _lined_up("Z", Z, X, y, sensitive_features, private_features, ids, column_types)
+    z, sample = _lined_up(
+        "Z", Z, X, y, sensitive_features, private_features, ids, column_types
+    )
     bench = Bench.of(sample, random_state, z=z, types=column_types, pos_label=pos_label)
     check_enough_people(bench)
     attackers = bench.attackers(z)
     findings = bench.examine(z, attackers, has_raw=X is not None, progress=progress)
-    checks = Checker(bench, Outcomes.of(z, FEW_VALUES), attackers, findings.performances).against(limits)
+    checks = Checker(
+        bench, Outcomes.of(z, FEW_VALUES), attackers, findings.performances
+    ).against(limits)
     verdict = decide(checks, summary.describe(findings))
     if not limits:
         verdict = replace(verdict, headline=summary.leak_headline(findings))
     given = sample if X is None else replace(sample, X=pd.concat([z, sample.X], axis=1))
     origin = provenance(given, random_state, findings.rows, limits, pos_label)
-    return Report("Audit", verdict, origin, findings, certificate, glimpse=_glimpse(bench, attackers.exposure.numbers))
+    return Report(
+        "Audit",
+        verdict,
+        origin,
+        findings,
+        certificate,
+        glimpse=_glimpse(bench, attackers.exposure.numbers),
+    )
 
 
 def audit_decisions(
@@ -86,8 +97,19 @@ def audit_decisions(
     """
     limits = valid_limits(limits, has_target=y_true is not None)
     if AUC in limits:
-        raise InputError("Decisions have no ranking, so they have no AUC. Limit attacker_accuracy instead.")
-    z, sample = _lined_up("y_pred", y_pred, X, y_true, sensitive_features, private_features, ids, column_types)
+        raise InputError(
+            "Decisions have no ranking, so they have no AUC. Limit attacker_accuracy instead."
+        )
+    z, sample = _lined_up(
+        "y_pred",
+        y_pred,
+        X,
+        y_true,
+        sensitive_features,
+        private_features,
+        ids,
+        column_types,
+    )
     outcomes = Outcomes.of(z)
     if z.shape[1] != 1 or outcomes is None:
         raise InputError(
@@ -99,24 +121,48 @@ def audit_decisions(
     findings = Findings({}, [performance], {}, {"scoring": len(bench.counted)})
     sentences = summary.describe(findings)
     if y_true is not None and "accuracy" not in performance.metrics:
-        sentences.append("Accuracy is not measured, as the decisions are not written in the target's labels.")
+        sentences.append(
+            "Accuracy is not measured, as the decisions are not written in the target's labels."
+        )
     verdict = decide(Checker(bench, outcomes, None).against(limits), sentences)
-    origin = provenance(replace(sample, X=z), random_state, findings.rows, limits, pos_label)
+    origin = provenance(
+        replace(sample, X=z), random_state, findings.rows, limits, pos_label
+    )
     return Report("Audit of decisions", verdict, origin, findings)
 
 
 def _lined_up(
-    name: str, output: Any, X: Any, y: Any, sensitive: Any, private: Any, ids: Any, types: ColumnTypes | None
+    name: str,
+    output: Any,
+    X: Any,
+    y: Any,
+    sensitive: Any,
+    private: Any,
+    ids: Any,
+    types: ColumnTypes | None,
 ) -> tuple[pd.DataFrame, Sample]:
     """The audited output, and the rest lined up with it. Without X, the sample's X is the output."""
     if sensitive is None and private is None:
-        raise InputError("An audit needs an attribute. Pass sensitive_features= or private_features=.")
-    z, raw, *rest = align(**{name: output}, X=X, y=y, sensitive_features=sensitive, private_features=private, ids=ids)
+        raise InputError(
+            "An audit needs an attribute. Pass sensitive_features= or private_features=."
+        )
+    z, raw, *rest = align(
+        **{name: output},
+        X=X,
+        y=y,
+        sensitive_features=sensitive,
+        private_features=private,
+        ids=ids,
+    )
     if not z.shape[1]:
-        raise InputError("There is no column to audit beside the target and the attributes.")
+        raise InputError(
+            "There is no column to audit beside the target and the attributes."
+        )
     sample = gather(z if raw is None else raw, *rest)
     if others := list(feature_types(types, sample)):
-        raise InputError(f"An audit takes types for the target and the attributes, and {others[0]!r} is neither.")
+        raise InputError(
+            f"An audit takes types for the target and the attributes, and {others[0]!r} is neither."
+        )
     return z, sample
 
 
@@ -137,7 +183,10 @@ def report_on(
     It is scored on `test`, a mapping of the same arguments for new people, or else on the rows that `fit` kept
     for the certificate. The verdict fails if those rows refute a limit, or are about another attribute.
     """
-    own, fitted = estimator._gather(X, y, sensitive_features, private_features, ids), estimator.fitted_
+    own, fitted = (
+        estimator._gather(X, y, sensitive_features, private_features, ids),
+        estimator.fitted_,
+    )
     certificate, rows, parts = fitted.certificate, dict(fitted.rows), [own]
     if test is None:
         held_out = getattr(estimator, "certifying_rows_", np.empty(0, dtype=np.intp))
@@ -150,39 +199,69 @@ def report_on(
         sample = estimator._embedded(own)
     else:
         new = estimator._gather(
-            *(test.get(name) for name in ("X", "y", "sensitive_features", "private_features", "ids"))
+            *(
+                test.get(name)
+                for name in ("X", "y", "sensitive_features", "private_features", "ids")
+            )
         )
         estimator._read_unseen(new)
         held_out, sample = (
             len(own) + np.arange(len(new)),
             estimator._embedded(own).followed_by(estimator._embedded(new)),
         )
-        if certificate is None and (new.sensitive is not None or new.private is not None):
+        if certificate is None and (
+            new.sensitive is not None or new.private is not None
+        ):
             certificate = estimator._certify(new, types=column_types)
         parts, rows["test"] = [own, new], len(new)
     del rows["given"]
-    bench = Bench.of(sample, fitted.seed, held_out, fitted.roles, types=column_types, pos_label=pos_label)
+    bench = Bench.of(
+        sample,
+        fitted.seed,
+        held_out,
+        fitted.roles,
+        types=column_types,
+        pos_label=pos_label,
+    )
     rng = np.random.default_rng(fitted.seed + 2)
-    z = pd.DataFrame(np.concatenate([estimator._for_evaluation(part, rng) for part in parts]))
+    z = pd.DataFrame(
+        np.concatenate([estimator._for_evaluation(part, rng) for part in parts])
+    )
     attackers = bench.attackers(z)
     findings = bench.examine(z, attackers, has_raw=True, progress=estimator.progress)
     checker = Checker(
-        bench, Outcomes.of(z) if estimator.decides else None, attackers, findings.performances, by_class=True
+        bench,
+        Outcomes.of(z) if estimator.decides else None,
+        attackers,
+        findings.performances,
+        by_class=True,
     )
-    checks = checker.against_certificate(certificate, fitted.roles, parts) if certificate else []
+    checks = (
+        checker.against_certificate(certificate, fitted.roles, parts)
+        if certificate
+        else []
+    )
     if own.images is not None:
         findings = replace(findings, survival={})
-    hashes = {"model_sha256": fitted.fingerprint} | ({} if test is None else {"test_sha256": new.digest()})
+    hashes = {"model_sha256": fitted.fingerprint} | (
+        {} if test is None else {"test_sha256": new.digest()}
+    )
     return Report(
         "Fair classifier" if estimator.decides else "Fair representation",
         decide(checks, summary.describe(findings), fitted.collapsed),
-        provenance(own, fitted.seed, rows, estimator.get_params(deep=False), pos_label) | hashes,
+        provenance(own, fitted.seed, rows, estimator.get_params(deep=False), pos_label)
+        | hashes,
         *(findings, certificate),
         columns=estimator.columns_,
         history=fitted.history,
         glimpse=_glimpse(bench, attackers.exposure.numbers),
         gallery=_gallery(
-            estimator, parts[-1].take(held_out[:_GALLERY_ROWS] if test is None else np.arange(len(new))[:_GALLERY_ROWS])
+            estimator,
+            parts[-1].take(
+                held_out[:_GALLERY_ROWS]
+                if test is None
+                else np.arange(len(new))[:_GALLERY_ROWS]
+            ),
         ),
     )
 
@@ -194,15 +273,22 @@ def _gallery(estimator: Any, sample: Sample) -> Gallery | None:
     attribute = estimator.decoder_attribute_
     values: dict[str, Any] = {"decoded": None}
     if attribute is not None:
-        values = dict(list(zip(attribute.group_names, attribute.examples(), strict=True))[:4])
+        values = dict(
+            list(zip(attribute.group_names, attribute.examples(), strict=True))[:4]
+        )
     z = estimator._release(sample, estimator._read(sample), None)
     return Gallery(
         {
-            name: estimator.generate(len(z), private_features=_repeated(row, len(z)), random_state=0)
+            name: estimator.generate(
+                len(z), private_features=_repeated(row, len(z)), random_state=0
+            )
             for name, row in values.items()
         },
         {"original": sample.images[:]}
-        | {name: estimator.decode(z, private_features=_repeated(row, len(z))) for name, row in values.items()},
+        | {
+            name: estimator.decode(z, private_features=_repeated(row, len(z)))
+            for name, row in values.items()
+        },
     )
 
 
@@ -217,11 +303,17 @@ def _glimpse(bench: Bench, z: Matrix) -> Glimpse | None:
     if z.shape[1] < 2 or len(np.unique(values, axis=0)) < 60:
         return None
     groupings = {
-        getattr(bench.roles, role).name or f"the {role} attribute": groups for role, groups in bench.groups.items()
+        getattr(bench.roles, role).name or f"the {role} attribute": groups
+        for role, groups in bench.groups.items()
     }
     if target := bench.roles.target:
-        groupings = {target.name or "the target": target.groups(bench.sample.y)} | groupings
+        groupings = {
+            target.name or "the target": target.groups(bench.sample.y)
+        } | groupings
     return Glimpse(
         values,
-        {name: np.array([*each.names, None], dtype=object)[each.codes[rows]] for name, each in groupings.items()},
+        {
+            name: np.array([*each.names, None], dtype=object)[each.codes[rows]]
+            for name, each in groupings.items()
+        },
     )

@@ -32,16 +32,22 @@ def connected(cluster: Any) -> Iterator[Any]:
             with ThreadPoolExecutor(1) as pool:
                 pool.submit(asyncio.run, _greet(cluster)).result()
         client = (
-            cluster if isinstance(cluster, Client) else Client(cluster, timeout=_PATIENCE_SECONDS, set_as_default=False)
+            cluster
+            if isinstance(cluster, Client)
+            else Client(cluster, timeout=_PATIENCE_SECONDS, set_as_default=False)
         )
     # Dask takes the first bytes of another program's answer, such as a dashboard's, for a huge size.
     except (OSError, ValueError, TypeError, MemoryError) as error:
-        raise InputError(f"No Dask scheduler answers at {cluster!r}. Start one with: dask scheduler") from error
+        raise InputError(
+            f"No Dask scheduler answers at {cluster!r}. Start one with: dask scheduler"
+        ) from error
     try:
         try:
             client.wait_for_workers(1, timeout=10 * _PATIENCE_SECONDS)
         except TimeoutError as error:
-            raise InputError("The cluster has no worker. Start some with: dask worker ADDRESS") from error
+            raise InputError(
+                "The cluster has no worker. Start some with: dask worker ADDRESS"
+            ) from error
         yield client
     finally:
         if client is not cluster:
@@ -54,7 +60,9 @@ async def _greet(address: str) -> None:
     from distributed.comm.core import connect
 
     settings = Security().get_connection_args("client")
-    channel = await asyncio.wait_for(connect(address, _PATIENCE_SECONDS, **settings), _PATIENCE_SECONDS)
+    channel = await asyncio.wait_for(
+        connect(address, _PATIENCE_SECONDS, **settings), _PATIENCE_SECONDS
+    )
     await channel.close()
 
 
@@ -63,7 +71,10 @@ def n_workers(client: Any) -> int:
 
 
 def results(
-    client: Any, work: Callable[[Shared, Task], Result], shared: Shared, tasks: Sequence[Task]
+    client: Any,
+    work: Callable[[Shared, Task], Result],
+    shared: Shared,
+    tasks: Sequence[Task],
 ) -> Iterator[tuple[int, Result]]:
     """Each task's position and result, once, as it ends. Dask gives the tasks of a lost worker to another."""
     if client is None or not tasks:
@@ -77,7 +88,8 @@ def results(
         remote = client.submit(pickle.loads, pickle.dumps(shared), pure=False)
     # Dask would look inside a task's lists and dataclasses, and rebuild them.
     positions = {
-        client.submit(_recorded, work, remote, pickle.dumps(task), pure=False): at for at, task in enumerate(tasks)
+        client.submit(_recorded, work, remote, pickle.dumps(task), pure=False): at
+        for at, task in enumerate(tasks)
     }
     try:
         for future in as_completed(positions, loop=client.loop):
@@ -89,9 +101,13 @@ def results(
         client.cancel(list(positions))
 
 
-def _recorded(work: Callable[[Any, Any], Result], shared: Any, task: bytes) -> tuple[Result, list[Warning | str]]:
+def _recorded(
+    work: Callable[[Any, Any], Result], shared: Any, task: bytes
+) -> tuple[Result, list[Warning | str]]:
     """A worker's warnings are for the user, who does not read its log."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FairneckWarning)
         result = work(shared, pickle.loads(task))
-    return result, [each.message for each in caught if issubclass(each.category, FairneckWarning)]
+    return result, [
+        each.message for each in caught if issubclass(each.category, FairneckWarning)
+    ]

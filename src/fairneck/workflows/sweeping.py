@@ -26,7 +26,7 @@ from fairneck.evaluation.alternatives import alternatives as fit_alternatives
 from fairneck.evaluation.audit import Bench
 from fairneck.evaluation.tradeoffs import axes_of, measure, pareto_front
 from fairneck.figures import LABELS
-from fairneck.networks import ranks
+from fairneck.neural import ranks
 from fairneck.objectives.budget import Budget
 from fairneck.objectives.settings import Method
 from fairneck.progress import counted
@@ -69,9 +69,16 @@ class Frontier:
         new = first._gather(X, y, sensitive_features, private_features, ids)
         first._read_unseen(new)
         sample = first._embedded(self.sample).followed_by(first._embedded(new))
-        bench = Bench.of(sample, first.fitted_.seed, len(self.sample) + np.arange(len(new)), first.fitted_.roles)
+        bench = Bench.of(
+            sample,
+            first.fitted_.seed,
+            len(self.sample) + np.arange(len(new)),
+            first.fitted_.roles,
+        )
         if not bench.groups:
-            raise InputError("A trade-off needs an attribute. Pass sensitive_features= or private_features= to sweep.")
+            raise InputError(
+                "A trade-off needs an attribute. Pass sensitive_features= or private_features= to sweep."
+            )
         rows = []
         for member in counted(len(self.encoders), "Evaluating", first.progress):
             estimator = self.encoders[member]
@@ -83,8 +90,14 @@ class Frontier:
             if certify:
                 row |= _bounds(estimator._certify(new, n_candidates=len(self.encoders)))
             rows.append(row)
-        for name, performance, released in fit_alternatives(bench) if alternatives else ():
-            names = {"method": name.split(",")[0].split(" (")[0], "model": name, "collapsed": False}
+        for name, performance, released in (
+            fit_alternatives(bench) if alternatives else ()
+        ):
+            names = {
+                "method": name.split(",")[0].split(" (")[0],
+                "model": name,
+                "collapsed": False,
+            }
             rows.append(names | measure(bench, performance, released))
         table = pd.DataFrame(rows)
         table.attrs |= {"n_rows": len(new), "test_sha256": new.digest()}
@@ -93,26 +106,58 @@ class Frontier:
     def report(self, table: pd.DataFrame, chosen: int | None = None) -> Report:
         """A page for a table from `evaluate`, with member `chosen` marked."""
         if chosen is not None and not 0 <= chosen < len(self.encoders):
-            raise InputError(f"The members are numbered 0 to {len(self.encoders) - 1}; there is no {chosen}.")
-        table, (cost, worth) = table.assign(chosen=table["member"] == chosen), axes_of(table)
+            raise InputError(
+                f"The members are numbered 0 to {len(self.encoders) - 1}; there is no {chosen}."
+            )
+        table, (cost, worth) = (
+            table.assign(chosen=table["member"] == chosen),
+            axes_of(table),
+        )
         front, first = table[table["pareto"]].sort_values(cost), self.encoders[0]
 
         def sentence(title: str, row: Any) -> str:
             return f"{title}: {row['model']}. {LABELS[worth]} {row[worth]:.3f}, {LABELS[cost].lower()} {row[cost]:.3f}."
 
-        sentences = [sentence("Chosen", row) for _, row in table[table["chosen"]].iterrows()]
+        sentences = [
+            sentence("Chosen", row) for _, row in table[table["chosen"]].iterrows()
+        ]
         if chosen is not None:
             cost_paid = table[worth].max() - table[worth][table["chosen"]].iloc[0]
-            sentences.append(f"It gives up {cost_paid:.3f} against the most useful model here.")
+            sentences.append(
+                f"It gives up {cost_paid:.3f} against the most useful model here."
+            )
         if len(front):
-            sentences += [sentence("Fairest on the front", front.iloc[0]), sentence("Most useful", front.iloc[-1])]
-        sentences += [f"{budget!r} was refused. {error}" for budget, error in self.refusals]
-        ours, others = int(front["member"].notna().sum()), int(table["member"].isna().sum())
-        headline = f"{ours} of the {len(self.encoders)} models trained are on the Pareto front"
-        headline += f", beside {len(front) - ours} of {others} alternatives." if others else "."
-        settings = {name: value for name, value in first.get_params(deep=False).items() if name != "objective"}
-        origin = provenance(self.sample, first.fitted_.seed, {"test": table.attrs.get("n_rows", 0)}, settings)
-        origin |= {name: value for name, value in table.attrs.items() if name == "test_sha256"}
+            sentences += [
+                sentence("Fairest on the front", front.iloc[0]),
+                sentence("Most useful", front.iloc[-1]),
+            ]
+        sentences += [
+            f"{budget!r} was refused. {error}" for budget, error in self.refusals
+        ]
+        ours, others = (
+            int(front["member"].notna().sum()),
+            int(table["member"].isna().sum()),
+        )
+        headline = (
+            f"{ours} of the {len(self.encoders)} models trained are on the Pareto front"
+        )
+        headline += (
+            f", beside {len(front) - ours} of {others} alternatives." if others else "."
+        )
+        settings = {
+            name: value
+            for name, value in first.get_params(deep=False).items()
+            if name != "objective"
+        }
+        origin = provenance(
+            self.sample,
+            first.fitted_.seed,
+            {"test": table.attrs.get("n_rows", 0)},
+            settings,
+        )
+        origin |= {
+            name: value for name, value in table.attrs.items() if name == "test_sha256"
+        }
         certificate = None if chosen is None else self.encoders[chosen].certificate_
         return Report(
             "Sweep",
@@ -129,7 +174,10 @@ class Frontier:
 
 def grid(kind: type[Method] | type[Budget], **values: Iterable[Any]) -> list[Any]:
     """Every combination of the values: `grid(RFIB, alpha=[0.2, 0.8], beta2=[10, 30])`."""
-    return [kind(**dict(zip(values, combination, strict=True))) for combination in product(*values.values())]
+    return [
+        kind(**dict(zip(values, combination, strict=True)))
+        for combination in product(*values.values())
+    ]
 
 
 def sweep(
@@ -154,14 +202,27 @@ def sweep(
         cluster: A Dask client or a scheduler's address, to share the members among its workers.
     """
     if encoder.fine_tune and ranks.are_launched():
-        raise InputError("torchrun shares one fit among its ranks. Share a sweep with cluster= (--cluster) instead.")
+        raise InputError(
+            "torchrun shares one fit among its ranks. Share a sweep with cluster= (--cluster) instead."
+        )
     settings = list(product(objectives, [None] if seeds is None else seeds))
     if not 0 < len(settings) <= MAX_MEMBERS:
-        raise InputError(f"A sweep takes 1 to {MAX_MEMBERS:,} models, not {len(settings):,}.")
-    members = [clone(encoder).set_params(objective=clone(objective, safe=False)) for objective, _ in settings]
+        raise InputError(
+            f"A sweep takes 1 to {MAX_MEMBERS:,} models, not {len(settings):,}."
+        )
+    members = [
+        clone(encoder).set_params(objective=clone(objective, safe=False))
+        for objective, _ in settings
+    ]
     member_seeds = [seed for _, seed in settings]
     fitter = members[0]._fitter(X, y, sensitive_features, private_features, ids)
-    sample, resolved = fitter.sample, [objective_for(each.objective, fitter.sample, each.decides) for each in members]
+    sample, resolved = (
+        fitter.sample,
+        [
+            objective_for(each.objective, fitter.sample, each.decides)
+            for each in members
+        ],
+    )
     paths = _checkpoints(checkpoint, members, member_seeds, sample, fitter.options.seed)
     # A frozen backbone is the same for every member, so the checkpoints leave it out.
     frozen = None if fitter.fine_tune else fitter.backbone
@@ -169,15 +230,26 @@ def sweep(
     for at in done:
         fitted = load(paths[at]).fitted_
         members[at]._adopt(
-            Outcome(replace(fitted, backbone=fitted.backbone or frozen), certifying_rows(fitted, sample))
+            Outcome(
+                replace(fitted, backbone=fitted.backbone or frozen),
+                certifying_rows(fitted, sample),
+            )
         )
     waiting = [at for at in range(len(members)) if at not in done]
     # Any member with a certificate of its own may be the one that is picked, so they all share the error.
-    n_certified = sum(bool(fitter.certify_fraction) or isinstance(each, Budget) for each in resolved)
-    own_seeds, refused = [fitter.options.seed if seed is None else seed for seed in member_seeds], {}
+    n_certified = sum(
+        bool(fitter.certify_fraction) or isinstance(each, Budget) for each in resolved
+    )
+    own_seeds, refused = (
+        [fitter.options.seed if seed is None else seed for seed in member_seeds],
+        {},
+    )
     with connected(cluster) as client:
         jobs = _jobs(waiting, resolved, fitter, n_workers(client))
-        tasks = [([resolved[at] for at in job], [own_seeds[at] for at in job], n_certified) for job in jobs]
+        tasks = [
+            ([resolved[at] for at in job], [own_seeds[at] for at in job], n_certified)
+            for job in jobs
+        ]
         for number, outcomes in results(client, _fit_job, fitter, tasks):
             if isinstance(outcomes, BudgetError):
                 refused[jobs[number][0]] = outcomes
@@ -187,33 +259,60 @@ def sweep(
                     members[at].fitted_ = outcome.fitted
                     members[at].save(paths[at])
                 members[at]._adopt(
-                    replace(outcome, fitted=replace(outcome.fitted, backbone=outcome.fitted.backbone or frozen))
+                    replace(
+                        outcome,
+                        fitted=replace(
+                            outcome.fitted, backbone=outcome.fitted.backbone or frozen
+                        ),
+                    )
                 )
             done.update(jobs[number])
     refusals = [
-        (budget, refused[at]) for at, budget in enumerate(resolved) if at in refused and isinstance(budget, Budget)
+        (budget, refused[at])
+        for at, budget in enumerate(resolved)
+        if at in refused and isinstance(budget, Budget)
     ]
     if not done:
         raise refusals[-1][1]
-    return Frontier([members[at] for at in sorted(done)], [member_seeds[at] for at in sorted(done)], sample, refusals)
+    return Frontier(
+        [members[at] for at in sorted(done)],
+        [member_seeds[at] for at in sorted(done)],
+        sample,
+        refusals,
+    )
 
 
-def _jobs(waiting: list[int], objectives: list[Method | Budget], fitter: Fitter, n_workers: int) -> list[list[int]]:
+def _jobs(
+    waiting: list[int],
+    objectives: list[Method | Budget],
+    fitter: Fitter,
+    n_workers: int,
+) -> list[list[int]]:
     """The members that train together."""
     stacked = [at for at in waiting if isinstance(objectives[at], Method)]
-    most = 1 if fitter.fine_tune else _CUDA_STACK if fitter.options.device.type == "cuda" else _STACK
+    most = (
+        1
+        if fitter.fine_tune
+        else _CUDA_STACK
+        if fitter.options.device.type == "cuda"
+        else _STACK
+    )
     size = max(1, min(most, -(-len(stacked) // n_workers)))
     stacks = [stacked[start : start + size] for start in range(0, len(stacked), size)]
     return stacks + [[at] for at in waiting if isinstance(objectives[at], Budget)]
 
 
-def _fit_job(fitter: Fitter, task: tuple[list[Any], list[int], int]) -> list[Outcome] | BudgetError:
+def _fit_job(
+    fitter: Fitter, task: tuple[list[Any], list[int], int]
+) -> list[Outcome] | BudgetError:
     """A frozen backbone is left out of the outcomes."""
     objectives, seeds, n_certified = task
     if isinstance(objectives[0], Budget):
         try:
             outcomes = [
-                replace(fitter, options=replace(fitter.options, seed=seeds[0])).budget(objectives[0], n_certified)
+                replace(fitter, options=replace(fitter.options, seed=seeds[0])).budget(
+                    objectives[0], n_certified
+                )
             ]
         except BudgetError as error:
             return error
@@ -222,7 +321,10 @@ def _fit_job(fitter: Fitter, task: tuple[list[Any], list[int], int]) -> list[Out
     return (
         outcomes
         if fitter.fine_tune
-        else [replace(each, fitted=replace(each.fitted, backbone=None)) for each in outcomes]
+        else [
+            replace(each, fitted=replace(each.fitted, backbone=None))
+            for each in outcomes
+        ]
     )
 
 
@@ -237,18 +339,34 @@ def _checkpoints(
     if folder is None:
         return []
     if not isinstance(members[0].random_state, int):
-        raise InputError("A sweep can resume only with a fixed split. Give the encoder a whole number as random_state.")
+        raise InputError(
+            "A sweep can resume only with a fixed split. Give the encoder a whole number as random_state."
+        )
     shared = (fairneck.__version__, sample.digest(), seed, len(members))
     keys = [
-        repr((shared, type(each).__name__, type(each.objective).__name__, each.get_params(), own))
+        repr(
+            (
+                shared,
+                type(each).__name__,
+                type(each.objective).__name__,
+                each.get_params(),
+                own,
+            )
+        )
         for each, own in zip(members, seeds, strict=True)
     ]
-    return [Path(folder, f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.member") for key in keys]
+    return [
+        Path(folder, f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.member")
+        for key in keys
+    ]
 
 
 def _describe(estimator: FairEstimator, seed: int | None) -> dict[str, Any]:
     objective = estimator.objective
-    method, values = type(objective).__name__, {} if objective is None else objective.get_params()
+    method, values = (
+        type(objective).__name__,
+        {} if objective is None else objective.get_params(),
+    )
     values = {
         f"limit_{name}" if name in FIELDS else name: value
         for name, value in values.items()
@@ -260,18 +378,33 @@ def _describe(estimator: FairEstimator, seed: int | None) -> dict[str, Any]:
         if (name, value) not in (("gamma", 1), ("confidence", 0.95))
     ]
     title = f"{method}({', '.join(shown)})" + ("" if seed is None else f", seed {seed}")
-    return {"method": method, "model": title, **values, "seed": seed, "collapsed": estimator.collapsed_}
+    return {
+        "method": method,
+        "model": title,
+        **values,
+        "seed": seed,
+        "collapsed": estimator.collapsed_,
+    }
 
 
-def _measure(estimator: FairEstimator, bench: Bench, parts: list[Sample], attack: bool) -> dict[str, Any]:
+def _measure(
+    estimator: FairEstimator, bench: Bench, parts: list[Sample], attack: bool
+) -> dict[str, Any]:
     rng, judge = np.random.default_rng(bench.seed + 2), bench.judge
     output = np.concatenate([estimator._for_evaluation(part, rng) for part in parts])
     released = bench.standardised(output)
     if judge and estimator.decides:
-        decisions = judge.target.variables[0].codes(pd.Series(output[bench.sides.scoring]))
+        decisions = judge.target.variables[0].codes(
+            pd.Series(output[bench.sides.scoring])
+        )
         return measure(bench, judge.score("", decisions), released, attack)
-    return measure(bench, judge.train("", "linear", released) if judge else None, released, attack)
+    return measure(
+        bench, judge.train("", "linear", released) if judge else None, released, attack
+    )
 
 
 def _bounds(certificate: Certificate) -> dict[str, float]:
-    return {f"certified_{name}": getattr(certificate, name) for name in certificate.group_sizes}
+    return {
+        f"certified_{name}": getattr(certificate, name)
+        for name in certificate.group_sizes
+    }

@@ -1,0 +1,1 @@
+"""From limits to a certified model: the plan, the scores, the candidates and the search."""

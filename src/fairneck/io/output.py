@@ -1,0 +1,132 @@
+"""Write a table of results as CSV, Parquet or .npy."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+from numpy.typing import NDArray
+
+from fairneck.errors import InputError
+from fairneck.io.atomic import replacing, writing
+from fairneck.io.parquet import PARQUET_SUFFIXES
+
+_SUFFIXES = (".csv", ".tsv", *PARQUET_SUFFIXES, ".npy")
+_FORMULA = r"\s*[=+\-@]|[\t\r]"
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+
+
+def check_suffix(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"{path} must end in one of {', '.join(_SUFFIXES)}.")
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    write_chunks([table], path)
+
+
+def write_chunks(chunks: Iterable[pd.DataFrame], path: Path, notice: str = "") -> None:
+    """Write at least one chunk. The file appears whole and with its `notice`, or not at all."""
+    check_suffix(path)
+    with (
+        replacing(path, notice_beside(path, notice)) as draft,
+        draft.open("wb") as file,
+    ):
+        rest = iter(chunks)
+        first = next(rest)
+        tables = chain([first], rest)
+        if (suffix := path.suffix.lower()) == ".npy":
+            if any(dtype.kind != "f" for dtype in first.dtypes):
+                raise InputError(
+                    f"{path} can hold numbers only. Write CSV or Parquet instead."
+                )
+            _write_array(tables, first.to_numpy(), file)
+        elif suffix in PARQUET_SUFFIXES:
+            _write_parquet(tables, notice, file)
+        else:
+            _write_text(tables, "\t" if suffix == ".tsv" else ",", file)
+
+
+def write_part(chunks: Iterable[pd.DataFrame], path: Path, notice: str) -> None:
+    """Add a Parquet part to a draft folder. It never makes the folder, which a refusal may have just removed."""
+    unfinished = path.with_name(f".{secrets.token_hex(6)}")
+    with writing(path.parent):
+        with unfinished.open("xb") as file:
+            _write_parquet(iter(chunks), notice, file)
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+
+
+def notice_beside(path: Path, notice: str) -> dict[Path, bytes | None]:
+    """Without a notice, that of an earlier output is removed."""
+    return {
+        path.parent / f"{path.name}.NOTICE.txt": f"{notice}\n".encode()
+        if notice
+        else None
+    }
+
+
+def _write_array(
+    chunks: Iterator[pd.DataFrame], like: NDArray[Any], file: BinaryIO
+) -> None:
+    header, n_rows = {"descr": like.dtype.str, "fortran_order": False}, 0
+    # NumPy pads the header, so that the true number of rows will fit in the same bytes.
+    np.lib.format.write_array_header_1_0(file, header | {"shape": (0, like.shape[1])})
+    for table in chunks:
+        file.write(table.to_numpy(like.dtype).tobytes())
+        n_rows += len(table)
+    file.seek(0)
+    np.lib.format.write_array_header_1_0(
+        file, header | {"shape": (n_rows, like.shape[1])}
+    )
+
+
+def _write_parquet(chunks: Iterator[pd.DataFrame], notice: str, file: BinaryIO) -> None:
+    first = next(chunks)
+    schema = pa.Schema.from_pandas(first, preserve_index=False).with_metadata(
+        {"fairneck": notice} if notice else {}
+    )
+    # Noise never repeats, so a dictionary of its values would only cost time.
+    repeating = [each.name for each in schema if not pa.types.is_floating(each.type)]
+    with pyarrow.parquet.ParquetWriter(
+        file, schema, use_dictionary=repeating
+    ) as writer:
+        for table in chain([first], chunks):
+            try:
+                writer.write_table(
+                    pa.Table.from_pandas(table, schema, preserve_index=False)
+                )
+            except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+                raise InputError(
+                    f"A column changes its type after row {table.index[0]}: {error.args[-1]}. Write CSV instead."
+                ) from error
+
+
+def _write_text(chunks: Iterator[pd.DataFrame], separator: str, file: BinaryIO) -> None:
+    for at, table in enumerate(chunks):
+        columns = [
+            pa.array(column if column.dtype.kind in "fiub" else _as_text(column))
+            for _, column in table.items()
+        ]
+        options = pyarrow.csv.WriteOptions(include_header=at == 0, delimiter=separator)
+        pyarrow.csv.write_csv(
+            pa.table(columns, names=list(_as_text(pd.Series(table.columns)))),
+            file,
+            options,
+        )
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    """An apostrophe keeps a spreadsheet from running a cell as a formula."""
+    text = column.astype("string[pyarrow]").fillna("")
+    return text.mask(
+        text.str.match(_FORMULA) & ~text.str.fullmatch(_NUMBER), "'" + text
+    )

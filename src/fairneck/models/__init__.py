@@ -1,0 +1,1 @@
+"""What is fitted, as NumPy weights, with its file and its ONNX graph."""

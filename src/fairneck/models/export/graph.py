@@ -1,0 +1,94 @@
+"""A small builder of ONNX graphs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import DTypeLike
+from onnx import helper, numpy_helper
+
+OPSETS = {"": 18, "ai.onnx.ml": 3}
+ROWS = "rows"
+_ML_OPERATORS = ("LabelEncoder", "TreeEnsembleRegressor")
+
+
+def element_type(dtype: DTypeLike) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+@dataclass
+class Graph:
+    """Values are known by name. An operand that is not a name becomes a constant."""
+
+    nodes: list[onnx.NodeProto] = field(default_factory=list)
+    constants: list[onnx.TensorProto] = field(default_factory=list)
+    inputs: list[onnx.ValueInfoProto] = field(default_factory=list)
+    outputs: list[onnx.ValueInfoProto] = field(default_factory=list)
+
+    def __call__(self, operator: str, *operands: Any, **attributes: Any) -> str:
+        names = [
+            each if isinstance(each, str) else self._constant(each) for each in operands
+        ]
+        result, domain = (
+            f"fairneck/{len(self.nodes)}",
+            "ai.onnx.ml" * (operator in _ML_OPERATORS),
+        )
+        self.nodes.append(
+            helper.make_node(operator, names, [result], domain=domain, **attributes)
+        )
+        return result
+
+    def input(self, name: str, dtype: DTypeLike, *shape: int) -> str:
+        self.inputs.append(
+            helper.make_tensor_value_info(name, element_type(dtype), [ROWS, *shape])
+        )
+        return name
+
+    def output(self, name: str, value: str, dtype: DTypeLike, *shape: int) -> None:
+        self.nodes.append(helper.make_node("Identity", [value], [name]))
+        self.outputs.append(
+            helper.make_tensor_value_info(name, element_type(dtype), [ROWS, *shape])
+        )
+
+    def cast(self, value: str, dtype: DTypeLike) -> str:
+        return self("Cast", value, to=element_type(dtype))
+
+    def beside(self, values: list[str]) -> str:
+        return self("Concat", *values, axis=1)
+
+    def columns(self, value: str, positions: Any) -> str:
+        return self("Gather", value, np.array(positions, dtype=np.int64), axis=1)
+
+    def as_column(self, value: str) -> str:
+        return self("Unsqueeze", value, [1])
+
+    def affine(self, value: str, weight: Any, bias: Any) -> str:
+        return self(
+            "Add",
+            self("MatMul", value, np.asarray(weight, dtype=np.float64)),
+            np.asarray(bias, dtype=np.float64),
+        )
+
+    def filled(self, value: str, filling: float) -> str:
+        """A float32 value with `filling` in place of NaN."""
+        return self("Where", self("IsNaN", value), np.float32(filling), value)
+
+    def model(self, properties: dict[str, str]) -> onnx.ModelProto:
+        used = {name for node in self.nodes for name in node.input}
+        constants = [each for each in self.constants if each.name in used]
+        graph = helper.make_graph(
+            self.nodes, "fairneck", self.inputs, self.outputs, constants
+        )
+        model = helper.make_model(
+            graph,
+            opset_imports=[helper.make_opsetid(*each) for each in OPSETS.items()],
+            ir_version=9,
+        )
+        helper.set_model_props(model, properties)
+        return model
+
+    def _constant(self, value: Any) -> str:
+        name = f"fairneck/constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name

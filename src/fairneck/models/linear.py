@@ -1,0 +1,111 @@
+"""The linear model that boosting starts from. On embeddings it does nearly all the work."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.linear_model import LogisticRegression
+
+from fairneck.maths.margins import Floats
+
+_CALIBRATION_ROWS = 10_000
+_WIDE = 512
+_ABSENT_CLASS = -20.0
+
+
+def fit_linear(
+    inputs: NDArray[np.float32], labels: NDArray[Any], weights: Floats, n_classes: int
+) -> tuple[Floats, Floats, Floats]:
+    """Weight, bias, and each row's score as if that row had been left out. `n_classes` is 0 for a number."""
+    targets = (
+        labels[:, None] == np.arange(max(n_classes, 2))
+        if n_classes
+        else labels[:, None]
+    )
+    totals = weights @ targets
+    prior = np.log(totals + 0.5) if n_classes else totals / max(1e-9, weights.sum())
+    bias = prior[1:] - prior[0] if len(prior) == 2 else prior
+    if inputs.size == 0 or (n_classes and np.count_nonzero(totals) < 2):
+        return (
+            np.zeros((inputs.shape[1], len(bias))),
+            bias,
+            np.tile(bias, (len(labels), 1)),
+        )
+    ridge, offset, left_out = _ridge(
+        inputs, targets[:, -len(bias) :].astype(np.float64), weights
+    )
+    if not n_classes:
+        return ridge, offset, left_out
+    # Least squares finds the directions; a small logistic regression turns them into log-odds.
+    scale = left_out.std() + 1e-9
+    some = np.union1d(
+        np.arange(0, len(labels), 1 + len(labels) // _CALIBRATION_ROWS),
+        targets.argmax(axis=0),
+    )
+    link = LogisticRegression(max_iter=1000).fit(
+        left_out[some] / scale, labels[some], weights[some]
+    )
+    slopes, intercepts = log_odds(link, n_classes)
+    slopes /= scale
+    return ridge @ slopes, offset @ slopes + intercepts, left_out @ slopes + intercepts
+
+
+def class_scores(model: LogisticRegression, n_classes: int) -> tuple[Floats, Floats]:
+    """(inputs, classes) weights and the biases, also for classes that the model never saw."""
+    weight, bias = (
+        np.zeros((model.coef_.shape[1], n_classes)),
+        np.full(n_classes, _ABSENT_CLASS),
+    )
+    outputs = model.classes_[-len(model.intercept_) :]
+    bias[model.classes_] = 0
+    weight[:, outputs], bias[outputs] = model.coef_.T, model.intercept_
+    return weight, bias
+
+
+def log_odds(model: LogisticRegression, n_classes: int) -> tuple[Floats, Floats]:
+    """As `class_scores`, but two classes share one output."""
+    weight, bias = class_scores(model, n_classes)
+    return (weight[:, 1:], bias[1:]) if n_classes == 2 else (weight, bias)
+
+
+def _ridge(
+    inputs: NDArray[np.float32], targets: Floats, weights: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Ridge regression with its penalty chosen by generalised cross-validation."""
+    shares, n_rows = weights / weights.sum(), len(inputs)
+    centre, level = (
+        np.einsum("r,rc->c", shares.astype(np.float32), inputs),
+        (shares[:, None] * targets).sum(axis=0),
+    )
+    root = torch.from_numpy(np.sqrt(shares * n_rows))[:, None]
+    centred, errors = (
+        torch.from_numpy(inputs - centre).mul_(root.float()),
+        torch.from_numpy(targets - level) * root,
+    )
+    # For wide embeddings this is most of the work, and the least penalty is above float32's error.
+    gram = centred.T @ centred
+    spectrum, basis = (
+        each.double()
+        for each in torch.linalg.eigh(gram if len(gram) > _WIDE else gram.double())
+    )
+    spectrum, rotated = spectrum.clamp(min=0), centred @ basis.float()
+    pull = (rotated.T @ errors.float()).double()
+    penalized = (
+        spectrum + n_rows * torch.logspace(-3, 3, 19, dtype=torch.float64)[:, None]
+    )
+    explained = ((2 - spectrum / penalized) / penalized) @ pull.square().sum(1)
+    freedom = (n_rows - 1 - (spectrum / penalized).sum(1)).clamp(min=1)
+    inverse = (
+        1 / penalized[((errors.square().sum() - explained) / freedom.square()).argmin()]
+    )
+    rotated_weight = inverse[:, None] * pull
+    fitted = rotated @ rotated_weight.float()
+    # The mean's own leverage is left in: without it, a row's score would encode its label.
+    leverage = (rotated.square_() @ inverse.float())[:, None].clamp(max=0.99)
+    weight = (basis @ rotated_weight).numpy()
+    return (
+        weight,
+        level - centre @ weight,
+        ((fitted - leverage * errors) / (1 - leverage) / root).numpy() + level,
+    )

@@ -1,0 +1,47 @@
+"""The encoder's output for some rows: one diagonal Gaussian per model and row."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+LOG2_E = 1 / math.log(2)
+
+
+@dataclass(frozen=True)
+class Channel:
+    """Both tensors are (models, latent, rows). Rows come last so that every reduction is vectorised."""
+
+    mean: Tensor
+    log_variance: Tensor
+
+    def take(self, rows: Tensor | slice) -> "Channel":
+        return Channel(self.mean[..., rows], self.log_variance[..., rows])
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return torch.addcmul(self.mean, (self.log_variance / 2).exp(), noise)
+
+    def log_density(self, z: Tensor) -> Tensor:
+        """Of each row's Gaussian at that row's `z`, up to a constant: (models, rows)."""
+        return (
+            (z - self.mean).square() * (-self.log_variance).exp() + self.log_variance
+        ).sum(1) / -2
+
+    def natural_parameters(self) -> Tensor:
+        """(models, 2 latent + 1, rows). `statistics(z) @ this` is log2 K(z | row), up to a constant."""
+        precision = (-self.log_variance).exp()
+        pull = self.mean * precision
+        offset = (pull * self.mean + self.log_variance).sum(1, keepdim=True)
+        return torch.cat([precision, pull, offset], dim=1)
+
+    def information_bound(self) -> Tensor:
+        """The bound of eq. 5.14 on I(Z; X) in nats, for the diagonal Gaussian prior that makes it least."""
+        spread = self.mean.var(-1, correction=0) + self.log_variance.exp().mean(-1)
+        return (spread.log() - self.log_variance.mean(-1)).sum(1) / 2
+
+
+def statistics(points: Tensor) -> Tensor:
+    """From (models, latent, points) to (models, points, 2 latent + 1). Base 2, as exp2 is the faster exp."""
+    parts = [-points.square() / 2, points, torch.full_like(points[:, :1], -0.5)]
+    return (torch.cat(parts, dim=1) * LOG2_E).mT.contiguous()

@@ -1,0 +1,138 @@
+"""Data-parallel fine-tuning under torchrun.
+
+Each rank runs the backbone on its share of a batch, and all ranks then get all the embeddings. So the loss, with
+its leak term, is that of the whole batch, and training goes as it would in one process.
+"""
+
+import atexit
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+Value = TypeVar("Value")
+
+
+def are_launched() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
+
+
+def is_first() -> bool:
+    return not are_launched() or os.environ["RANK"] == "0"
+
+
+def join(device: torch.device) -> torch.device:
+    """Connect to the other ranks, and return this rank's device."""
+    if device.type == "cuda":
+        torch.cuda.set_device(
+            device := torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        )
+    if not distributed.is_initialized():
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        atexit.register(
+            lambda: (
+                distributed.destroy_process_group()
+                if distributed.is_initialized()
+                else None
+            )
+        )
+    return device
+
+
+def from_first(value: Value) -> Value:
+    distributed.broadcast_object_list(held := [value], src=0)
+    return held[0]
+
+
+def all_agree(value: object) -> bool:
+    values: list[object] = [None] * distributed.get_world_size()
+    distributed.all_gather_object(values, value)
+    return all(each == value for each in values)
+
+
+def average(gradients: Sequence[Tensor]) -> None:
+    """In place, and in one message."""
+    flat = torch.cat([each.flatten() for each in gradients]).div_(
+        distributed.get_world_size()
+    )
+    distributed.all_reduce(flat)
+    for gradient, mean in zip(
+        gradients, flat.split([each.numel() for each in gradients]), strict=True
+    ):
+        gradient.copy_(mean.view(gradient.shape))
+
+
+def in_shares(network: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    """`network(rows)`, with a share of the work on each rank. Its gradients are right once they are averaged."""
+    rank, n_ranks = distributed.get_rank(), distributed.get_world_size()
+    if len(rows) < n_ranks:
+        return network(rows)
+    start, stop = (len(rows) * each // n_ranks for each in (rank, rank + 1))
+    with _WholeBatchNorm():
+        own = network(rows[start:stop])
+    whole: Tensor = _Sum.apply(functional.pad(own, (0, 0, start, len(rows) - stop)))
+    return whole
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        distributed.all_reduce(
+            total := values.clone(memory_format=torch.contiguous_format)
+        )
+        return total
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> Tensor:
+        return _Sum.forward(context, upstream)
+
+
+class _WholeBatchNorm(TorchFunctionMode):
+    """Batch normalisation by all ranks' rows. PyTorch's SyncBatchNorm needs a GPU, and misses timm's own layers."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), named: Any = None
+    ) -> Any:
+        if function is functional.batch_norm and named["training"]:
+            return _batch_norm(*arguments, **named)
+        return function(*arguments, **(named or {}))
+
+
+def _batch_norm(
+    values: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    *,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor:
+    axes, exact = [0, *range(2, values.ndim)], values.float()
+    own_mean = exact.mean(axes, keepdim=True)
+    own_variance = (exact - own_mean).square().mean(axes, keepdim=True).double()
+    moments = torch.stack(
+        [
+            torch.ones_like(own_variance),
+            own_mean.double(),
+            own_variance + own_mean.double().square(),
+        ]
+    )
+    count, total, squares = _Sum.apply(moments * (values.numel() // values.shape[1]))
+    mean = total / count
+    variance = squares / count - mean.square()
+    if running_mean is not None and running_var is not None:
+        running_mean.lerp_(mean.detach().flatten().float(), momentum)
+        running_var.lerp_(
+            (variance * count / (count - 1)).detach().flatten().float(), momentum
+        )
+    scale = (variance + eps).rsqrt() * (
+        1 if weight is None else weight.view(mean.shape)
+    )
+    shift = (0 if bias is None else bias.view(mean.shape)) - mean * scale
+    return torch.addcmul(shift.float(), exact, scale.float()).to(values.dtype)
