@@ -36,7 +36,9 @@ def quick_encoder(X, y, s):
 
 def our_features(X, y, s, X_test):
     fitted = quick_encoder(X, y, s).fitted_
-    return [fitted.model.inputs(fitted.schema.read(each)) for each in (X, X_test)]
+    return [
+        fitted.model.inputs.features(fitted.schema.read(each)) for each in (X, X_test)
+    ]
 
 
 def race(features, given, y, s, y_test, batch_size, n_models, device="cpu"):

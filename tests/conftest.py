@@ -48,7 +48,7 @@ def quick(objective=None, kind=fn.FairEncoder, **settings):
 def channel_of(encoder, X):
     """The means and log-variances, which no public call hands out."""
     channel = encoder.fitted_.model.channel(encoder.fitted_.schema.read(X))
-    return channel.mean[0].T.numpy(), channel.log_variance[0].T.numpy()
+    return channel.mean, channel.log_variance
 
 
 @pytest.fixture(scope="session")

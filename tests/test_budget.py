@@ -3,9 +3,7 @@ import contextlib
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from conftest import make_people, quick
-from lightgbm import LGBMClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
@@ -15,11 +13,13 @@ from fairneck.budget.planning import Plan
 from fairneck.budget.search import Candidate, choose
 from fairneck.certificates import evidence as evidence_module
 from fairneck.certificates.evidence import ChannelEvidence
+from fairneck.criteria import PARITY
 from fairneck.data.problem import Cohort, Problem
 from fairneck.data.sample import gather
+from fairneck.maths.channel import Channel
 from fairneck.maths.margins import sampling_margin
 from fairneck.metrics import demographic_parity_gap, equalized_odds_gap
-from fairneck.neural.channel import Channel
+from fairneck.openmp import load_lightgbm
 
 
 def wide_table(n, n_columns, seed=0):
@@ -50,16 +50,11 @@ def wrong_claims(trials):
         def evidence(at, rows, s=s, uniform=uniform, truths=truths, problem=problem):
             # The fitted rows look fair, so that only the test on the certifying rows can stop a candidate.
             gap = truths[at] * (rows is problem.certifying.one_each)
-            mean = (
-                40.0
-                * torch.tensor(
-                    uniform[at, rows] < 0.5 + gap * (s[rows] - 0.5)
-                ).double()[None, None]
-            )
-            return ChannelEvidence(Channel(mean, torch.zeros_like(mean)), 0)
+            mean = 40.0 * (uniform[at, rows] < 0.5 + gap * (s[rows] - 0.5))[:, None]
+            return ChannelEvidence(Channel(mean, np.zeros_like(mean)), 0)
 
         ladder = [
-            Candidate(at, 1.0 + at, {"demographic_parity": np.zeros((1, 2, 2))}, {})
+            Candidate(at, 1.0 + at, {PARITY: np.zeros((1, 2, 2))}, {})
             for at in range(6)
         ]
         try:
@@ -68,7 +63,7 @@ def wrong_claims(trials):
             )
         except fn.BudgetError:
             continue
-        wrong += truths[choice.candidate.model] > choice.certificate.demographic_parity
+        wrong += truths[choice.model] > choice.certificate.demographic_parity
     return wrong / trials
 
 
@@ -151,8 +146,10 @@ def test_the_fitted_rows_resist_attack_where_an_encoder_can_memorise(has_target)
     fitted = np.setdiff1d(np.arange(4000), encoder.certifying_rows_)
     # The attacker knows the very rows, and sees many draws of each.
     draws = np.vstack([encoder.transform(X[fitted]) for _ in range(10)])
-    attacker = LGBMClassifier(class_weight="balanced", verbosity=-1).fit(
-        draws, np.tile(s[fitted], 10)
+    attacker = (
+        load_lightgbm()
+        .LGBMClassifier(n_jobs=1, class_weight="balanced", verbosity=-1)
+        .fit(draws, np.tile(s[fitted], 10))
     )
     assert (
         balanced_accuracy_score(

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from conftest import make_people, quick
 from scipy import integrate, stats
 
@@ -11,12 +10,12 @@ import fairneck as fn
 from fairneck.certificates import evidence as evidence_module
 from fairneck.certificates.certificate import round_up
 from fairneck.certificates.evidence import ChannelEvidence, DecisionEvidence
+from fairneck.criteria import ATTACK, PARITY
 from fairneck.data.attributes import Groups
 from fairneck.data.contrasts import Contrast
-from fairneck.data.roles import ATTACK, PARITY
+from fairneck.maths.channel import Channel
 from fairneck.maths.margins import rate_gap_bound, sampling_margin
 from fairneck.maths.mixtures import separation
-from fairneck.neural.channel import Channel
 
 DELTA = 0.05
 
@@ -31,8 +30,8 @@ def contrast_of(sizes):
 
 
 def channel_at(means, log_variance=0.0):
-    mean = torch.tensor(means, dtype=torch.float64).reshape(1, -1, np.shape(means)[-1])
-    return Channel(mean, torch.zeros_like(mean) + torch.tensor(log_variance))
+    mean = np.atleast_2d(means).T.astype(float)
+    return Channel(mean, np.zeros_like(mean) + np.reshape(log_variance, (-1, 1)))
 
 
 def miss_rate(sizes, rates, trials):
@@ -97,10 +96,10 @@ def test_total_variation_and_information_match_quadrature():
     found = separation(
         [channel_at(*each) for each in parameters],
         20_000,
-        torch.Generator().manual_seed(0),
+        rng,
     )
     expected = integrate.simpson(abs(densities[:, None] - densities), x=z) / 2
-    np.testing.assert_allclose(found.total_variation[0], expected, atol=0.006)
+    np.testing.assert_allclose(found.total_variation, expected, atol=0.006)
     shares = np.array([30, 90, 2500]) / 2620
     information = shares @ integrate.simpson(
         densities * np.log(densities / (shares @ densities)), x=z
@@ -213,7 +212,7 @@ def test_repeated_rows_of_one_person_count_once(encoder, people, new_people):
     )
     bound = encoder.certify(X, sensitive_features=s, ids=np.repeat(range(300), 10))
     assert bound.n_rows == 300
-    assert bound.demographic_parity - bound.observed[PARITY] > 0.13
+    assert bound.demographic_parity - bound.observed[PARITY.name] > 0.13
     with pytest.raises(fn.InputError, match="fitted with ids"):
         quick(fn.VIB()).fit(*people[:2], ids=np.arange(2000) // 2).certify(
             X, sensitive_features=s
@@ -254,8 +253,8 @@ def test_new_attributes_are_binned_on_rows_that_do_not_certify(encoder, new_peop
         private_features=pd.concat([s, X.job], axis=1),
         column_types={"age": "number"},
     )
-    assert len(bound.group_sizes[PARITY]) == 4
-    assert len(bound.group_sizes[ATTACK]) == 6
+    assert len(bound.group_sizes[PARITY.name]) == 4
+    assert len(bound.group_sizes[ATTACK.name]) == 6
     assert "age (bins: up to 3" in str(bound)
     assert bound.n_rows == 5400
 

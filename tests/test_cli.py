@@ -184,7 +184,7 @@ def test_predict_certify_and_export(run, folder, classifier):
         "0.51",
     )
     assert code == 3
-    assert "job = care" in out
+    assert "job (care; office; trade)" in out
     assert run("export", "classifier.fairneck", "--out", "model.onnx")[0] == 0
 
 

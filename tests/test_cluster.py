@@ -164,19 +164,17 @@ def test_a_killed_worker_loses_and_duplicates_no_row(client, encoder, people, tm
         client.processes[0].kill()
         return n_done
 
-    with (
-        ThreadPoolExecutor(1) as pool,
-        pytest.warns(fn.FairneckWarning, match="outside"),
-    ):
+    keyed = {"id_column": "id", "key_file": tmp_path / "key", "keep": ["id"]}
+    with ThreadPoolExecutor(1) as pool:
         killing = pool.submit(kill_in_the_middle)
-        keyed = {"id_column": "id", "key_file": tmp_path / "key", "keep": ["id"]}
-        n_rows = fn.transform_file(
-            tmp_path / "model",
-            tmp_path / "parts",
-            tmp_path / "z",
-            **keyed,
-            cluster=client,
-        )
+        with pytest.warns(fn.FairneckWarning, match="outside"):
+            n_rows = fn.transform_file(
+                tmp_path / "model",
+                tmp_path / "parts",
+                tmp_path / "z",
+                **keyed,
+                cluster=client,
+            )
     assert killing.result() < 20
     assert len(client.nthreads()) == 1
     written = pd.read_parquet(tmp_path / "z")

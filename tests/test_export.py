@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -12,7 +13,6 @@ from scipy import stats
 
 import fairneck as fn
 from fairneck import extras
-from fairneck.estimators.fitting import sensitive_input
 
 
 def messy_people(n, seed=0):
@@ -125,19 +125,19 @@ def test_an_encoder_samples_the_same_channel_even_with_constant_entropy(
     X, y, s = messy_people(3000)
     encoder = quick(objective, max_epochs=15).fit(X, y, sensitive_features=s)
     if isinstance(objective, fn.Budget):
-        encoder.fitted_.model.stack.blurs = [0.3]
-    session, sample = exported(encoder, tmp_path), encoder._gather(X, None, s)
-    channel = encoder.fitted_.model.channel(
-        encoder._read(sample),
-        sensitive_input(encoder.fitted_.model, encoder.fitted_.roles, sample),
-    )
+        encoder.fitted_ = replace(
+            encoder.fitted_, model=replace(encoder.fitted_.model, blur=0.3)
+        )
+    session = exported(encoder, tmp_path)
+    fitted = encoder.fitted_
+    channel = fitted.model.channel(fitted.read(fitted.gather(X, sensitive=s)))
     assert [each.name for each in session.get_outputs()] == ["z", "unfamiliar"]
     given = feed(session, X.assign(sex=s)) | {
         "entropy": entropy(3000, channel.mean.shape[1]) * (not is_constant)
     }
-    noise = (session.run(["z"], given)[0] - channel.mean[0].T.numpy()) / (
-        channel.log_variance[0].T / 2
-    ).exp().numpy()
+    noise = (session.run(["z"], given)[0] - channel.mean) / np.exp(
+        channel.log_variance / 2
+    )
     assert stats.kstest(noise.ravel(), "norm").pvalue > 1e-6
     assert abs(np.corrcoef(noise.T) - np.eye(noise.shape[1])).max() < 0.11
     with pytest.raises(Exception, match=r"[Rr]eshape"):
@@ -150,15 +150,15 @@ def test_inner_noise_is_exported(noise, tmp_path):
     encoder = quick(fn.Objective(beta1=30, noise=noise), latent_dim=2).fit(
         X, y, sensitive_features=s
     )
-    stack = encoder.fitted_.model.stack
+    model = encoder.fitted_.model
     # The last noise is made small, so that the spread of Z is that of the inner noise.
-    stack.log_variance.data.fill_(-12)
+    model.log_variance.fill(-12)
     session, same = (
         exported(encoder, tmp_path),
         X.iloc[[0] * 3000].reset_index(drop=True),
     )
     z = session.run(
-        ["z"], feed(session, same) | {"entropy": entropy(3000, 2 + stack.shape.n_inner)}
+        ["z"], feed(session, same) | {"entropy": entropy(3000, 2 + model.n_inner)}
     )[0]
     assert z[:, 0].std() > 0.01
     assert stats.ks_2samp(z[:, 0], encoder.transform(same)[:, 0]).pvalue > 1e-6

@@ -9,15 +9,20 @@ import torch
 from conftest import quick
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.cmac import CMAC
-from scipy.special import ndtri
+from scipy.special import logsumexp, ndtri
+from scipy.stats import norm
 
 import fairneck as fn
 from fairneck.data.sample import id_text
+from fairneck.data.schema import Table
+from fairneck.maths.channel import Channel
 from fairneck.maths.ciphers import cmacs
 from fairneck.maths.mixtures import log_density
+from fairneck.models.features import Features
 from fairneck.models.noise import keyed_noise
 from fairneck.neural import memory, published
-from fairneck.neural.channel import Channel
+from fairneck.neural.freezing import frozen_encoder
+from fairneck.neural.stack import Shape, Stack
 
 
 def cmac(key, message):
@@ -52,36 +57,36 @@ def test_keyed_noise_follows_its_documented_derivation():
             "<u8",
         )
         np.testing.assert_allclose(
-            noise[:, row], ndtri(((bits[:3] >> 12) + 0.5) / 2**52), rtol=1e-9
+            noise[row], ndtri(((bits[:3] >> 12) + 0.5) / 2**52), rtol=1e-9
         )
 
 
-@pytest.mark.parametrize("hidden", [(), (20, 7)])
-def test_look_ups_equal_the_dense_layer_on_gaps_extremes_and_new_categories(hidden):
-    table = fn.load_adult()[:3000]
-    table["age"] = table.age.where(table.index % 9 > 0)
-    encoder = quick(fn.VIB(), hidden=hidden).fit(table, table.income)
-    new = fn.load_adult("test")[:500].astype({"fnlwgt": float, "age": float})
-    new.loc[:3, "fnlwgt"], new.loc[3:5, "age"], new.loc[:9, "race"] = (
-        [np.nan, 1e12, -1e12, 0],
-        np.nan,
-        "new",
+@pytest.mark.parametrize("noise", ["gaussian", "additive", "propagated"])
+@pytest.mark.parametrize(
+    ("activation", "ceiling", "blur"), [("relu", 30.0, 0.0), ("tanh", 0.4, 0.3)]
+)
+def test_a_frozen_encoder_gives_what_the_trained_network_does(
+    noise, activation, ceiling, blur
+):
+    rng = np.random.default_rng(0)
+    stack = Stack(
+        Shape(5, [7, 6], 3, activation, [], noise=noise), [1, 2], [ceiling] * 2
     )
-    model, rows = encoder.fitted_.model, encoder.fitted_.schema.read(new)
-    assert model._lookup is not None
-    dense = model.stack.encode(torch.from_numpy(model.inputs(rows)).double())
-    torch.testing.assert_close(
-        vars(model.channel(rows)), vars(dense), atol=2e-5, rtol=0
+    stack.blurs = [blur] * 2
+    inputs = rng.normal(0, 30, (50, 5)).astype(np.float32)
+    inner = rng.normal(size=(50, stack.shape.n_inner))
+    encoder = frozen_encoder(
+        stack, 1, Features([], [], [], clip=1e6), fn.Objective(noise=noise)
     )
-
-
-def test_look_ups_serve_a_table_with_no_numbers():
-    table = fn.load_adult()[:2000]
-    encoder = quick(fn.VIB()).fit(X := table[["occupation", "education"]], table.income)
-    model, rows = encoder.fitted_.model, encoder.fitted_.schema.read(X)
-    assert model._lookup is not None
-    dense = model.stack.encode(torch.from_numpy(model.inputs(rows)).double())
-    torch.testing.assert_close(model.channel(rows).mean, dense.mean, atol=2e-5, rtol=0)
+    found = encoder.channel(
+        Table(inputs, np.empty((50, 0), np.int32)), lambda rows, _: inner[rows]
+    )
+    with torch.no_grad():
+        expected = stack(
+            torch.from_numpy(inputs).double(), torch.from_numpy(inner.T)
+        ).to_numpy()
+    np.testing.assert_allclose(found.mean, expected.mean[1], atol=1e-4)
+    np.testing.assert_allclose(found.log_variance, expected.log_variance[1], atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -89,17 +94,15 @@ def test_look_ups_serve_a_table_with_no_numbers():
     [(2, 0.0), (2, -12.0), (20, -12.0), (200, -12.0), (200, 20.0)],
 )
 def test_mixture_densities_neither_overflow_nor_underflow(latent, log_variance):
-    generator = torch.Generator().manual_seed(0)
-    mean, noise = torch.randn(
-        2, 1, latent, 50, generator=generator, dtype=torch.float64
-    )
-    channel = Channel(mean, torch.full_like(mean, log_variance))
+    mean, noise = np.random.default_rng(0).normal(size=(2, 50, latent))
+    channel = Channel(mean, np.full_like(mean, log_variance))
     z = channel.sample(noise)
-    each = torch.stack(
-        [channel.log_density(z[..., at : at + 1]) for at in range(50)], dim=1
+    each = (
+        norm.logpdf(z[:, None], mean, np.exp(log_variance / 2)).sum(axis=-1)
+        + latent * np.log(2 * np.pi) / 2
     )
-    torch.testing.assert_close(
-        log_density(channel, z), each.logsumexp(-1) - np.log(50), atol=1e-5, rtol=0
+    np.testing.assert_allclose(
+        log_density(channel, z), logsumexp(each, axis=1) - np.log(50), atol=1e-5
     )
 
 

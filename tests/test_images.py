@@ -122,7 +122,11 @@ def test_a_frozen_backbone_embeds_each_image_once_and_is_saved_whole(
 
 def test_the_backbone_uses_its_own_normalisation(backbone):
     X, y, _ = make_pictures(40)
-    ours = quick(fn.VIB(), backbone=backbone, image_size=16).fit(X, y).fitted_.backbone
+    ours = (
+        quick(fn.VIB(), backbone=backbone, image_size=16)
+        .fit(X, y)
+        .fitted_.reader.backbone
+    )
     theirs = timm.create_model(
         f"local-dir:{backbone}", pretrained=True, num_classes=0
     ).eval()

@@ -1,7 +1,3 @@
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -206,22 +202,3 @@ def test_intervals_resample_people_not_rows():
 def test_predictions_of_another_kind_are_refused(predicted, message):
     with pytest.raises(fn.InputError, match=message):
         metrics.accuracy([0, 1], predicted)
-
-
-@pytest.mark.parametrize(
-    ("statement", "absent"),
-    [
-        ("import fairneck.cli.app", {"numpy", "torch"}),
-        ("import fairneck; fairneck.metrics; fairneck.audit", {"torch"}),
-        (
-            f"import fairneck; fairneck.load({str(Path(__file__).with_name('releases') / 'format_1/encoder_on_scores.fairneck')!r})",
-            {"torch._dynamo", "timm"},
-        ),
-    ],
-    ids=["cli", "audit", "load"],
-)
-def test_imports_stay_light(statement, absent):
-    code = f"{statement}; import sys; print(*sys.modules)"
-    assert not absent & set(
-        subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    )

@@ -21,7 +21,7 @@ def parts(path):
 def rewrite(path, header, arrays):
     """With a checksum that matches, as someone who edits the file on purpose would."""
     safetensors.numpy.save_file(
-        arrays, path, header | {"sha256": model_file._digest(header["model"], arrays)}
+        arrays, path, header | {"sha256": model_file.checksum(header["model"], arrays)}
     )
 
 
@@ -114,7 +114,7 @@ def test_a_file_with_nonsense_inside_is_refused_or_works(
                 [],
                 [10**11],
                 {},
-                {"type": "Scorer"},
+                {"record": "scorer"},
                 1.5,
             ]
         )

@@ -99,14 +99,15 @@ def test_the_release_has_the_inner_noise_that_the_certificate_counts_on(noise):
         max_epochs=1,
         progress=False,
     )
-    stack = encoder.fit(X[:2000], np.arange(2000) % 3).fitted_.model.stack
-    with torch.no_grad():
-        stack.encoder.weight0.zero_()[0, 0, 0] = 1
-        stack.log_variance.fill_(np.log(0.25))
-        if noise == "additive":
-            stack.log_input_noise.fill_(np.log(2))
-        else:
-            stack.encoder.weight0[0, 0, -1] = 2
+    model = encoder.fit(X[:2000], np.arange(2000) % 3).fitted_.model
+    weight = model.layers[0].weight
+    weight.fill(0)
+    weight[0, 0] = 1
+    model.log_variance.fill(np.log(0.25))
+    if noise == "additive":
+        model.input_noise.fill(2)
+    else:
+        weight[-1, 0] = 2
     z = encoder.transform(X[2000:])[:, 0]
     assert z[s[2000:] == 0].var() == pytest.approx(4.25, rel=0.1)
     exact, bound = (
@@ -167,12 +168,6 @@ def test_the_papers_coding_leaves_no_untrained_weight_in_use(noise, people):
     X, y, s = people
     objective = replace(fn.VFAE(beta=0.1).terms(), one_hot=False, noise=noise)
     model = quick(objective).fit(X, y, sensitive_features=s).fitted_.model
-    for layers, end in (
-        (model.stack.encoder, model.stack.shape.n_inputs),
-        (model.stack.decoder.layers, None),
-    ):
-        assert (layers.weight0[0, :, :end] != 0).any(0).tolist()[-3:] == [
-            True,
-            False,
-            True,
-        ]
+    weight = model.layers[0].weight
+    end = len(weight) - model.n_inner
+    assert weight[:end].any(axis=1).tolist()[-3:] == [True, False, True]

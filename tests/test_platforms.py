@@ -133,10 +133,10 @@ def test_a_vision_transformer_from_a_folder_is_resized_saved_and_loaded(tmp_path
         fn.VIB(), fn.FairClassifier, backbone=tmp_path / "vit", image_size=32
     ).fit(X, y)
     model.save(tmp_path / "model")
-    loaded = fn.load(tmp_path / "model").fitted_.backbone
+    loaded = fn.load(tmp_path / "model").fitted_.reader.backbone
     assert len(loaded.network.blocks) == 1
     pixels = torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8)
-    torch.testing.assert_close(loaded(pixels), model.fitted_.backbone(pixels))
+    torch.testing.assert_close(loaded(pixels), model.fitted_.reader.backbone(pixels))
 
 
 def test_a_model_of_images_is_exported(tmp_path):

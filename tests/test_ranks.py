@@ -128,7 +128,7 @@ def test_two_ranks_train_as_one_process_does(backbone, tmp_path, monkeypatch):
         one, two = (
             torch.cat(
                 [
-                    (each.backbone.state_dict()[name] - first[name]).flatten()
+                    (each.reader.backbone.state_dict()[name] - first[name]).flatten()
                     for name in first
                     if name.endswith(suffix)
                 ]

@@ -133,9 +133,9 @@ def test_continuous_and_many_class_targets_with_several_attribute_columns(
         (1000 * X.skill.abs().rename("pay"), LinearRegression(), 0.6),
         (grade, LogisticRegression(), 0.7),
     ):
-        Z = quick(objective, max_epochs=25).fit_transform(
-            X, y, sensitive_features=attributes
-        )
+        Z = quick(
+            objective, max_epochs=25, column_types={"age": "number"}
+        ).fit_transform(X, y, sensitive_features=attributes)
         assert probe.fit(Z, y).score(Z, y) > least
 
 

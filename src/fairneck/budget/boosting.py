@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from fairneck.budget.missing_cells import fit_with_imagined_cells, incomplete_groups
+from fairneck.cores import n_threads
+from fairneck.criteria import ODDS, Criterion
 from fairneck.data.problem import Problem
-from fairneck.data.roles import ATTACK, ODDS, PARITY
 from fairneck.data.schema import Table
 from fairneck.models.linear import fit_linear, log_odds
 from fairneck.models.scores import (
+    TARGET,
     Booster,
     Floats,
     Score,
@@ -23,7 +24,6 @@ from fairneck.models.scores import (
     linear_inputs,
 )
 from fairneck.models.trees import MAX_LEAVES, Trees
-from fairneck.networks.model import TARGET
 from fairneck.openmp import lightgbm_threads, load_lightgbm
 from fairneck.progress import counted
 
@@ -76,8 +76,8 @@ class Task:
 
 
 def fit_scorer(
-    problem: Problem, fields: list[str], seed: int, progress: bool
-) -> tuple[Scorer, dict[str, Floats]]:
+    problem: Problem, fields: list[Criterion], seed: int, progress: bool
+) -> tuple[Scorer, NDArray[np.intp]]:
     """The scorer for a budget's fields, and the scores of the seen rows from boosters that never saw the person."""
     cohort, rows = problem.cohort, problem.seen.rows
     target, contrasts = cohort.roles.target, cohort.contrasts
@@ -109,25 +109,18 @@ def fit_scorer(
             # No two groups can be compared, and a score of the group would only bring the shortcut back.
             fields = []
     # One score of S serves all its fields: P(s | x) follows from P(s | x, y).
-    names = {
-        field
-        if field == ATTACK and cohort.roles.private
-        else ODDS
-        if ODDS in fields
-        else PARITY
-        for field in fields
-    }
-    for name in sorted(names):
-        groups = contrasts[name].groups
-        tasks.append(
-            Task(
-                name,
-                groups.codes[rows],
-                len(groups.names),
-                weights,
-                n_classes if name == ODDS else 0,
+    for role, between in cohort.roles.between_groups(cohort.sample).items():
+        if own := [field for field in fields if cohort.roles.role_for(field) == role]:
+            n_given = n_classes if any(field.true_classes for field in own) else 0
+            tasks.append(
+                Task(
+                    role,
+                    between.groups.codes[rows],
+                    len(between.groups.names),
+                    weights,
+                    n_given,
+                )
             )
-        )
     folds = Folds.of(
         table,
         np.searchsorted(rows, cohort.people.random_row[cohort.people.of_row[rows]]),
@@ -138,7 +131,7 @@ def fit_scorer(
             for at in counted(len(tasks), "Boosting", progress)
         ]
     )
-    return scorer, scorer(table, folds.of_row)
+    return scorer, folds.of_row
 
 
 def _fit_score(
@@ -222,7 +215,7 @@ def _fit_score(
         )
 
     # A thread per fold is faster than threads within a tree, which also stall badly on a busy machine.
-    with ThreadPoolExecutor(min(folds.count, torch.get_num_threads())) as pool:
+    with ThreadPoolExecutor(min(folds.count, n_threads())) as pool:
         return Score(
             task.name,
             task.n_classes == 0,
@@ -252,7 +245,7 @@ def _settings(
         "feature_pre_filter": False,
         "force_col_wise": True,
         "deterministic": True,
-        "num_threads": lightgbm_threads(max(1, torch.get_num_threads() // n_folds)),
+        "num_threads": lightgbm_threads(max(1, n_threads() // n_folds)),
         "seed": seed,
         "verbosity": -1,
     }

@@ -9,18 +9,19 @@ from scipy.spatial import KDTree
 from fairneck.budget.boosting import fit_scorer
 from fairneck.budget.planning import Plan
 from fairneck.budget.search import Candidate
-from fairneck.data.features import Features
+from fairneck.criteria import Criterion
 from fairneck.data.problem import Problem
 from fairneck.maths.margins import Floats
+from fairneck.models.features import Features
 from fairneck.models.scores import Scorer
-from fairneck.networks.model import Encoder
 from fairneck.neural.dual_ascent import Gauge, Steering
+from fairneck.neural.freezing import frozen_encoder
 from fairneck.neural.loop import evaluate, take, train
 from fairneck.neural.loss import LEAK_WEIGHTS
 from fairneck.neural.stack import Stack
-from fairneck.neural.stacks import Options, Setup, set_up
-from fairneck.objectives.budget import as_distance
+from fairneck.neural.stacks import Setup, schedule_for, set_up
 from fairneck.objectives.settings import Objective
+from fairneck.options import Options
 
 # For a number, shares of the room that the margin leaves. For "lowest", distances beyond chance.
 _ROOM_SHARES = np.array([0.3, 0.52, 0.7, 0.86, 1.02])
@@ -32,33 +33,34 @@ _TARGET_WEIGHT = 400.0
 _RECONSTRUCTION_WEIGHT = 4.0
 
 
-def encoder_ladder(
-    plan: Plan, problem: Problem, options: Options
-) -> list[Candidate[Encoder]]:
-    fields, target = plan.budget.fields, problem.cohort.roles.target
+def encoder_ladder(plan: Plan, problem: Problem, options: Options) -> list[Candidate]:
+    fields, target = plan.budget.criteria, problem.cohort.roles.target
     share = len(problem.certifying.one_each) / len(problem.cohort.people)
     aims = {field: _aims(field, plan, problem, share) for field in fields}
     n_rows = len(problem.fitting.rows)
     inputs: Features | Scorer
     if target:
-        inputs, scores = fit_scorer(problem, fields, options.seed, options.progress)
+        inputs, folds = fit_scorer(problem, fields, options.seed, options.progress)
         dense, base = (
-            inputs.features(scores),
+            inputs.features(problem.table.take(problem.seen.rows), folds),
             Objective(beta1=_TARGET_WEIGHT, brier=True),
         )
         n_classes = 2 if target.variables[0].is_continuous else len(target.combinations)
         hidden, latent = [16, 16], int(np.clip(n_classes - 1, 2, 8))
-        schedule = options.schedule(n_rows, batch_size=1024, n_steps=400, rate=0.02)
+        schedule = schedule_for(
+            options, n_rows, batch_size=1024, n_steps=400, rate=0.02
+        )
     else:
         table = problem.table.take(problem.seen.rows)
         inputs = Features.fit(problem.schema, table)
         given = "private" if problem.cohort.roles.private else "sensitive"
         dense, base = (
-            inputs(table),
+            inputs.features(table),
             Objective(beta3=_RECONSTRUCTION_WEIGHT, decoder_given=given),
         )  # type: ignore[arg-type]
         hidden, latent = [64], 8
-        schedule = options.schedule(
+        schedule = schedule_for(
+            options,
             n_rows,
             batch_size=1024,
             n_steps=int(np.clip(n_rows // 10, 250, 800)),
@@ -95,7 +97,7 @@ def encoder_ladder(
             [[positions[rows] for rows in stratum] for stratum in contrast.members()],
             plan.expected_sizes(
                 field,
-                share if field in plan.budget.limits else 1,
+                share if field in plan.limits else 1,
                 problem.seen.one_each,
             ),
         )
@@ -114,7 +116,7 @@ def encoder_ladder(
         steering,
         _alike(setup),
     )
-    blurs = _BLURS if plan.budget.limits else []
+    blurs = _BLURS if plan.limits else []
     members = [0] * len(blurs) + list(range(len(objectives)))
     stack = trained.stack.select(members)
     stack.blurs[: len(blurs)] = blurs
@@ -132,7 +134,7 @@ def encoder_ladder(
     stack = stack.cpu()
     return [
         Candidate(
-            Encoder(inputs, stack.select([rung])),
+            frozen_encoder(stack, rung, inputs, base),
             float(usefulness[rung]),
             {field: distances[field][rung] for field in fields},
             {"training_loss": trained.training_loss[member]},
@@ -141,18 +143,18 @@ def encoder_ladder(
     ]
 
 
-def _aims(field: str, plan: Plan, problem: Problem, share: float) -> Floats:
+def _aims(field: Criterion, plan: Plan, problem: Problem, share: float) -> Floats:
     """(rungs, strata, groups, groups). The last two members have no limit."""
-    limits = plan.budget.limits
+    limits = plan.limits
     if field in limits:
-        distance = as_distance(field, limits[field])
+        distance = field.distance(limits[field])
         room = (
             distance - plan.margins(field, share, problem.seen.one_each) - 0.002
         ).clip(min=0.05 * distance)
         # Beside a "lowest" field the ladder is about that field, and this one stays safe throughout.
         shares = (
             _ROOM_SHARES
-            if len(limits) == len(plan.budget.fields)
+            if len(limits) == len(plan.budget.criteria)
             else _ROOM_SHARES.clip(max=0.55)
         )
         aims = np.multiply.outer(shares, room)
@@ -166,7 +168,7 @@ def _aims(field: str, plan: Plan, problem: Problem, share: float) -> Floats:
 
 
 def _capacity(
-    aims: dict[str, Floats], rung: int, plan: Plan, problem: Problem, share: float
+    aims: dict[Criterion, Floats], rung: int, plan: Plan, problem: Problem, share: float
 ) -> float:
     """The nats about X that the certifying rows can vouch for.
 

@@ -12,19 +12,19 @@ from scipy.optimize import Bounds, minimize
 from threadpoolctl import threadpool_limits
 
 from fairneck.budget.boosting import fit_scorer
+from fairneck.budget.cells import cell_map
 from fairneck.budget.missing_cells import incomplete_groups
 from fairneck.budget.planning import Plan
 from fairneck.budget.search import Candidate
-from fairneck.certificates.evidence import events
+from fairneck.criteria import ATTACK, ODDS, Criterion, events
 from fairneck.data.attributes import Groups
 from fairneck.data.contrasts import Contrast
 from fairneck.data.problem import Problem
-from fairneck.data.roles import ATTACK, ODDS
 from fairneck.data.variables import UNKNOWN
 from fairneck.maths.margins import Floats
-from fairneck.networks.model import TARGET, Rule, cell_probabilities
-from fairneck.neural.stacks import Options
-from fairneck.objectives.budget import as_distance
+from fairneck.models.rule import Rule, cell_probabilities
+from fairneck.models.scores import TARGET
+from fairneck.options import Options
 
 # For a number, standard errors kept clear beyond the test's margin. For "lowest", shares of the free gap.
 _CLEARANCES = (100.0, 3.0, 2.2, 1.6, 1.1, 0.6)
@@ -160,12 +160,11 @@ class _Pricer:
         self.multipliers = best[1]
 
 
-def rule_ladder(
-    plan: Plan, problem: Problem, options: Options
-) -> list[Candidate[Rule]]:
-    fields, cohort = plan.budget.fields, problem.cohort
+def rule_ladder(plan: Plan, problem: Problem, options: Options) -> list[Candidate]:
+    fields, cohort = plan.budget.criteria, problem.cohort
     assert cohort.roles.target is not None
-    scorer, scores = fit_scorer(problem, fields, options.seed, options.progress)
+    scorer, folds = fit_scorer(problem, fields, options.seed, options.progress)
+    scores = scorer(problem.table.take(problem.seen.rows), folds)
     # These scores come from boosters that never saw the row, so the seen rows all serve as validation rows.
     rows = problem.seen.one_each[:_MOST_ROWS]
     scores = {
@@ -181,7 +180,7 @@ def rule_ladder(
     limits = [
         _Limit(
             _comparable(cohort.contrasts[field].take(rows)),
-            events(field, target.shape[1]).astype(float),
+            events(target.shape[1], field.compares_sets).astype(float),
             plan.expected_sizes(field, share, rows),
         )
         for field in fields
@@ -190,16 +189,25 @@ def rule_ladder(
         usefulness = _informedness(target.argmax(axis=1), labels.codes, weights)
         return [
             Candidate(
-                Rule(scorer, [], np.zeros((0, target.shape[1]))),
+                Rule(scorer, {}),
                 usefulness,
                 {ODDS: np.zeros(1)},
                 {},
             )
         ]
-    pricer = _Pricer(target, cell_probabilities(scores, fields), limits)
+    roles = [cohort.roles.role_for(field) or "" for field in fields]
+    maps = [
+        cell_map(field, *scores[role].shape[1:])
+        for field, role in zip(fields, roles, strict=True)
+    ]
+    cells = [
+        cell_probabilities(scores, role) @ each
+        for role, each in zip(roles, maps, strict=True)
+    ]
+    pricer = _Pricer(target, np.hstack(cells), limits)
     free_rates = pricer.true_rates()
 
-    def candidate() -> Candidate[Rule]:
+    def candidate() -> Candidate:
         decisions = pricer.adjusted(pricer.multipliers).argmax(axis=0)
         gaps = [
             limit.gaps(rates).max(axis=-1)
@@ -210,9 +218,14 @@ def rule_ladder(
             if ATTACK in fields
             else None
         )
-        rule = Rule(
-            scorer, fields, pricer.prices(pricer.multipliers) / pricer.mass, by_decision
+        parts = np.split(
+            pricer.prices(pricer.multipliers) / pricer.mass,
+            np.cumsum([each.shape[1] for each in maps])[:-1],
         )
+        prices: dict[str, Floats] = {}
+        for role, each, part in zip(roles, maps, parts, strict=True):
+            prices[role] = prices.get(role, 0) + each @ part
+        rule = Rule(scorer, prices, by_decision)
         return Candidate(
             rule,
             _informedness(decisions, labels.codes, weights),
@@ -221,9 +234,9 @@ def rule_ladder(
         )
 
     def aim(
-        field: str, limit: _Limit, rates: Floats, free: Floats, rung: int
+        field: Criterion, limit: _Limit, rates: Floats, free: Floats, rung: int
     ) -> Floats:
-        if field not in plan.budget.limits:
+        if field not in plan.limits:
             chance = limit.standard_errors(rates, limit.contrast.sizes.astype(float))
             # The gap is the largest over the classes, so closing one below another's noise buys nothing.
             chance = np.broadcast_to(
@@ -233,11 +246,11 @@ def rule_ladder(
                 np.maximum(_LOWEST_SHARES[rung] * limit.gaps(free).max(), chance)
             )
         clearance = _CLEARANCES[
-            rung if len(plan.budget.limits) == len(fields) else min(rung, 2)
+            rung if len(plan.limits) == len(fields) else min(rung, 2)
         ]
         errors = limit.standard_errors(rates, limit.certifying_sizes)
         return (
-            as_distance(field, plan.budget.limits[field])
+            field.distance(plan.limits[field])
             - (plan.standard_errors + clearance) * errors
         ).clip(0)
 

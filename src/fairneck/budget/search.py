@@ -1,8 +1,7 @@
 """Choose among a budget's candidates, and certify the choice."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,22 +9,22 @@ from fairneck.budget.planning import Plan
 from fairneck.certificates.certificate import Certificate
 from fairneck.certificates.evidence import Evidence
 from fairneck.certificates.issuing import issue, on_rows
+from fairneck.criteria import Criterion
 from fairneck.data.contrasts import Contrast, take_contrasts
 from fairneck.data.problem import Problem
 from fairneck.data.sample import Rows
 from fairneck.errors import BudgetError
 from fairneck.maths.margins import Floats
-from fairneck.objectives.budget import as_distance
+from fairneck.models.protocol import Model
+from fairneck.options import Options
 
 # Shares of the usefulness of the candidate that has no limit.
 _COLLAPSED = 0.03
 _STILL_USEFUL = 0.5
 
-Model = TypeVar("Model")
-
 
 @dataclass(frozen=True)
-class Candidate(Generic[Model]):
+class Candidate:
     """Judged without the certifying rows.
 
     `usefulness` is the gain over knowing nothing. `distances` are each field's (strata, groups, groups).
@@ -33,23 +32,41 @@ class Candidate(Generic[Model]):
 
     model: Model
     usefulness: float
-    distances: dict[str, Floats]
+    distances: dict[Criterion, Floats]
     history: dict[str, Floats]
 
 
 @dataclass(frozen=True)
-class Choice(Generic[Model]):
-    candidate: Candidate[Model]
+class Choice:
+    model: Model
     certificate: Certificate
     collapsed: bool
+    history: dict[str, Floats]
+
+
+def search(plan: Plan, problem: Problem, options: Options) -> Choice:
+    from fairneck.budget.rules import rule_ladder
+
+    if plan.for_decisions:
+        candidates = rule_ladder(plan, problem, options)
+    else:
+        from fairneck.budget.gaussian import encoder_ladder
+
+        candidates = encoder_ladder(plan, problem, options)
+    return choose(
+        candidates,
+        lambda model, rows: model.evidence(problem.table.take(rows), options.seed),
+        plan,
+        problem,
+    )
 
 
 def choose(
-    ladder: Sequence[Candidate[Model]],
+    ladder: Sequence[Candidate],
     evidence: Callable[[Model, Rows], Evidence],
     plan: Plan,
     problem: Problem,
-) -> Choice[Model]:
+) -> Choice:
     """`ladder` runs from the safest candidate to the one with no limit.
 
     The certifying rows test the candidates in an order fixed beforehand, up to the first failure. A wrong
@@ -61,8 +78,8 @@ def choose(
     weights = problem.cohort.sample.survey_weights(rows)
     # A person's rows are not scored alike, so all of them count, each for its share of the person.
     shares = problem.cohort.people.row_shares[problem.trained_on.rows]
-    order = _order(ladder, wants_fairest=len(budget.limits) < len(budget.fields))
-    if not budget.limits:
+    order = _order(ladder, wants_fairest=len(plan.limits) < len(budget.criteria))
+    if not plan.limits:
         chosen = order[-1] if order else ladder[0]
         certificate = issue(
             evidence(chosen.model, rows),
@@ -71,10 +88,10 @@ def choose(
             budget.confidence,
             weights=weights,
         )
-        return Choice(chosen, certificate, not order)
-    distances = {
-        field: as_distance(field, limit) for field, limit in budget.limits.items()
-    }
+        return Choice(
+            chosen.model, certificate, not order, search_history(ladder, chosen)
+        )
+    distances = {field: field.distance(limit) for field, limit in plan.limits.items()}
     for field in distances:
         if certifying[field].why_undefined() or fitted[field].why_undefined():
             raise plan.too_few_rows(field)
@@ -103,18 +120,23 @@ def choose(
             field: on_rows(on_fitted, field, fitted[field], plan.delta, shares)
             for field in distances
         }
-        if all(own[field] <= budget.limits[field] for field in own):
+        if all(own[field] <= plan.limits[field] for field in own):
             certificate = issue(
                 held_out,
                 certifying,
                 len(rows),
                 budget.confidence,
                 len(order),
-                budget.limits,
-                own,
+                plan.limits,
                 weights,
             )
-            return Choice(candidate, certificate, collapsed=False)
+            certificate = replace(
+                certificate,
+                fitted_rows={field.name: value for field, value in own.items()},
+            )
+            return Choice(
+                candidate.model, certificate, False, search_history(ladder, candidate)
+            )
     fairest = order[0].distances
     field = max(distances, key=lambda field: fairest[field].max() / distances[field])
     leak, share = float(fairest[field].max()), len(rows) / len(problem.cohort.people)
@@ -130,9 +152,7 @@ def choose(
     )
 
 
-def search_history(
-    ladder: Sequence[Candidate[Model]], chosen: Candidate[Model]
-) -> dict[str, Floats]:
+def search_history(ladder: Sequence[Candidate], chosen: Candidate) -> dict[str, Floats]:
     """The candidates as the search saw them, for the report."""
     history = {
         "candidate_usefulness": [each.usefulness for each in ladder],
@@ -153,12 +173,10 @@ def _farthest_cell(distances: Floats, contrast: Contrast) -> str:
     return contrast.cells.names[stratum * contrast.shape[1] + group]
 
 
-def _order(
-    ladder: Sequence[Candidate[Model]], wants_fairest: bool
-) -> list[Candidate[Model]]:
+def _order(ladder: Sequence[Candidate], wants_fairest: bool) -> list[Candidate]:
     """The candidates worth testing: none has collapsed, and each is more useful than the one before."""
     best = max(candidate.usefulness for candidate in ladder)
-    order: list[Candidate[Model]] = []
+    order: list[Candidate] = []
     for candidate in ladder:
         if candidate.usefulness > max(
             _COLLAPSED * best, order[-1].usefulness if order else 0

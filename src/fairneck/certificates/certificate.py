@@ -2,45 +2,69 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from fairneck.certificates.verdict import Check, Verdict, decide
-from fairneck.data.roles import ATTACK, FIELDS, ODDS, PARITY
-from fairneck.errors import InputError
+from fairneck.criteria import CRITERIA, Criterion, criterion_named
 from fairneck.maths.rates import Estimate
 
-TITLES = {
-    PARITY: "demographic parity gap",
-    ODDS: "equalized odds gap",
-    ATTACK: "attacker's balanced accuracy",
-}
+# Under this many rows, a group is named as the cause of a wide bound.
+_SMALL_GROUP = 100
 
 
 @dataclass(frozen=True)
 class Certificate:
-    """Upper bounds, each of which holds with probability `confidence`. A bound that is not known is NaN.
+    """Bounds on what a model reveals, each of which holds with probability `confidence`.
 
-    Attributes:
-        covers: "representation" (every function of sampled Z) or "decisions" (a classifier's `predict`).
-        n_rows: The certifying rows, one per person.
-        limits: The fields whose bound is a limit that the budget search showed.
-        undefined: Why a field is NaN.
-        observed: Each field's value on the certifying rows, with no margin. It is not a bound.
-        fitted_rows: For each limit, the most that can be done with a random one of the fitted rows.
-        group_sizes: Each field's groups or cells (bins, for a continuous attribute) and their rows.
-        left_out: Each field's rows that lack the attribute or the target.
-        information: In nats: an estimate of the bound on I(Z;X), and estimates of I(Z;S), I(Z;S|Y), I(Z;P).
-        any_threshold: For a classifier, the bounds for every threshold on `predict_proba`.
-        attributes: Each field's attribute in words, with its groups or bins.
-        at_least: For each field, a figure that the true one reaches, with 95% confidence.
-        weighted: With `sample_weight`, each field's value on the weighted certifying rows. It is not a bound.
-        n_repeats: The rows that were not counted, as they are copies or further rows of one person.
-        covers_probabilities: Whether a classifier's `predict_proba` says no more than its decision does.
+    `print` gives it in words. Each criterion's bound is an attribute of that name, and is NaN if it is not known. The
+    dictionaries are by criterion too.
+
+    Attributes
+    ----------
+    demographic_parity : float
+        The largest gap between groups of S in the rate of any decision.
+    equalized_odds : float
+        The same, among people of one true class.
+    attacker_accuracy : float
+        Any attacker's balanced accuracy on two groups of P, or of S if there is no P. Chance is 0.5.
+    bounds : dict
+        Those of the above that are known.
+    confidence : float
+        The probability with which each bound holds.
+    covers : {"representation", "decisions"}
+        Every function of Z, or a classifier's `predict`.
+    n_rows : int
+        The certifying rows, one per person.
+    limits : dict
+        The bounds that are limits which a budget's search showed.
+    undefined : dict
+        Why a bound is not known.
+    observed : dict
+        The value on the certifying rows, with no margin. It is not a bound.
+    fitted_rows : dict
+        For each limit, the most that can be done with a random row of a random fitted person.
+    group_sizes : dict
+        The groups, bins or cells that were compared, and their rows.
+    left_out : dict
+        The rows that lack the attribute or the target.
+    information : dict
+        Estimates in nats of I(Z;X), I(Z;S), I(Z;S|Y) and I(Z;P).
+    any_threshold : dict
+        For a classifier, the bounds for every threshold on `predict_proba`.
+    attributes : dict
+        The attribute in words, with its groups or bins.
+    at_least : dict
+        A figure that the true one reaches, with 95% confidence.
+    weighted : dict
+        With `sample_weight`, the value on the weighted certifying rows. It is not a bound.
+    n_repeats : int
+        The rows that were not counted, as they are copies or further rows of one person.
+    covers_probabilities : bool
+        Whether a classifier's `predict_proba` says no more than its decision does.
     """
 
-    demographic_parity: float
-    equalized_odds: float
-    attacker_accuracy: float
+    bounds: dict[str, float]
     confidence: float
     covers: str
     n_rows: int
@@ -58,44 +82,72 @@ class Certificate:
     n_repeats: int = 0
     covers_probabilities: bool = False
 
+    def __getattr__(self, name: str) -> float:
+        if name not in CRITERIA:
+            raise AttributeError(f"A certificate has no attribute {name!r}.")
+        return self.bounds.get(name, math.nan)
+
     def verdict(self, limits: Mapping[str, float]) -> Verdict:
-        """Whether these bounds show the `limits`, such as `{"demographic_parity": 0.05}`."""
+        """Say whether these bounds show some limits.
+
+        Parameters
+        ----------
+        limits : mapping
+            By criterion, such as ``{"demographic_parity": 0.05}``.
+
+        Returns
+        -------
+        Verdict
+        """
         checks = []
         for name, limit in limits.items():
-            if name not in FIELDS:
-                raise InputError(f"A limit is one of {list(FIELDS)}, not {name!r}.")
-            observed = self.observed.get(name, math.nan)
-            low = self.at_least.get(name, 0)
+            criterion = criterion_named(name)
+            ends = (self.at_least.get(name, criterion.equal), getattr(self, name))
+            low, high = ends if criterion.apart > criterion.equal else ends[::-1]
             estimate = Estimate(
-                observed, low, getattr(self, name), self.undefined.get(name, "")
+                self.observed.get(name, math.nan),
+                low,
+                high,
+                self.undefined.get(name, ""),
             )
-            checks.append(Check(self.subject(name), limit, estimate, self.n_rows))
+            checks.append(
+                Check(
+                    criterion,
+                    self.attributes.get(name, ""),
+                    criterion.check_limit(limit),
+                    estimate,
+                    self.n_rows,
+                )
+            )
         return decide(checks)
 
-    def subject(self, name: str) -> str:
-        """The figure and the groups that a field is about."""
-        return (
-            f"the {TITLES[name]} for {self.attributes[name]}"
-            if name in self.attributes
-            else f"the {TITLES[name]}"
-        )
+    def to_dict(self) -> dict[str, Any]:
+        """Give every attribute by name, with each criterion's bound at the top level."""
+        parts = asdict(self)
+        del parts["bounds"]
+        return {name: getattr(self, name) for name in CRITERIA} | parts
 
     def claims(self) -> list[str]:
-        """One sentence per field that was asked for."""
-        return [self._claim(name) for name in FIELDS if name in self.group_sizes]
+        """Give one claim, in words, for each criterion that the rows had the columns for."""
+        return [
+            self._claim(criterion)
+            for name, criterion in CRITERIA.items()
+            if name in self.group_sizes
+        ]
 
     def heading(self) -> str:
+        """Say what the claims are about, and what they rest on."""
         subject = "any model trained on Z"
         if self.covers == "decisions":
-            subject = "this classifier's decisions" + (
-                " and probabilities" if self.covers_probabilities else ""
-            )
+            subject = "this classifier's decisions"
+            subject += " and probabilities" if self.covers_probabilities else ""
         rows = f"{self.n_rows:,} held-out rows"
         if self.n_repeats:
             rows += f", one per person ({self.n_repeats:,} copies or further rows were not counted)"
         return f"For {subject}, with {100 * self.confidence:g}% confidence each, from {rows}:"
 
     def not_covered(self) -> str:
+        """Say what the claims leave out."""
         if self.covers == "decisions":
             scores = (
                 ""
@@ -117,37 +169,50 @@ class Certificate:
             ]
         )
 
-    def _claim(self, name: str) -> str:
+    def _claim(self, criterion: Criterion) -> str:
+        name = criterion.name
         if name in self.undefined:
-            return f"The {TITLES[name]} is not certified: {self.undefined[name]}."
-        sizes = self.group_sizes[name]
-        text = f"T{self.subject(name)[1:]} is at most {round_up(getattr(self, name))}"
-        text += (
-            ", the limit asked for."
-            if name in self.limits
-            else ", where 0.5 is chance."
-            if name == ATTACK
-            else "."
-        )
+            return f"The {criterion.title} is not certified: {self.undefined[name]}."
+
+        def shown(bound: float) -> str:
+            return f"{criterion.within} {round_outward(criterion, bound)}"
+
+        claim = f"The {criterion.title} for {self.attributes.get(name)} is {shown(getattr(self, name))}"
+        if name in self.limits:
+            claim += ", the limit asked for"
+        elif criterion.equal == 0.5:
+            claim += ", where 0.5 is chance"
+        sentences = [claim]
         if name in self.any_threshold:
-            text += f" At any other threshold it is at most {round_up(self.any_threshold[name])}."
+            sentences.append(
+                f"At any other threshold it is {shown(self.any_threshold[name])}"
+            )
         if name in self.weighted:
-            text += (
-                " The bound counts each row once, whatever its weight; with the weights, these rows measure "
-                f"{self.weighted[name]:.3f}."
+            sentences.append(
+                "The bound counts each row once, whatever its weight; with the weights, these rows measure "
+                f"{self.weighted[name]:.3f}"
             )
+        sizes = self.group_sizes[name]
         smallest = min(sizes, key=sizes.__getitem__)
-        if sizes[smallest] < 100:
-            text += (
-                f" The bound is wide because {smallest} has {sizes[smallest]} row(s)."
+        if sizes[smallest] < _SMALL_GROUP:
+            sentences.append(
+                f"The bound is wide because {smallest} has {sizes[smallest]} row(s)"
             )
-        return text + (
-            f" {self.left_out[name]:,} rows with no value were left out."
-            if self.left_out[name]
-            else ""
-        )
+        if self.left_out[name]:
+            sentences.append(
+                f"{self.left_out[name]:,} rows with no value were left out"
+            )
+        return ". ".join(sentences) + "."
 
 
 def round_up(bound: float) -> str:
-    """Rounding a bound down would overstate it."""
+    """Rounding an upper bound down would overstate it."""
     return f"{math.ceil(round(bound * 1000, 6)) / 1000:.3f}"
+
+
+def round_outward(criterion: Criterion, bound: float) -> str:
+    return (
+        round_up(bound)
+        if criterion.apart > criterion.equal
+        else round_up(-bound).removeprefix("-")
+    )

@@ -1,33 +1,32 @@
 """What a model's outputs on some rows prove about the difference between groups."""
 
-import dataclasses
 import math
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
+from fairneck.criteria import MOST_OUTCOMES_IN_SETS, Counts, Criterion, events
 from fairneck.data.contrasts import Contrast
-from fairneck.data.roles import ATTACK
-from fairneck.errors import InputError
-from fairneck.maths.margins import (
-    Floats,
-    monte_carlo_margin,
-    rate_gap_bound,
-    sampling_margin,
-)
+from fairneck.maths.channel import Channel
+from fairneck.maths.margins import Floats, monte_carlo_margin, sampling_margin
 from fairneck.maths.mixtures import held_out_gaps, separation
-from fairneck.maths.rates import CONFIDENCE, largest_gap
-from fairneck.neural.channel import Channel
+from fairneck.maths.rates import CONFIDENCE
 
+REPRESENTATION = "representation"
+DECISIONS = "decisions"
+
+# The share of the error that is spent on computing a total variation. More draws cost only time, so it is small.
 MONTE_CARLO_SHARE = 0.1
+# The share of that for a first look with few draws, which settles a clear case.
 _FIRST_LOOK_SHARE = 0.2
+# Enough draws to keep the Monte Carlo margin near 0.002.
 _DRAWS = 24_000
+_LEAST_DRAWS = 1024
 # Rows per group that an attacker learns from and is scored on, when a breach is to be shown.
 _ATTACK_ROWS = 2000
-MOST_CLASSES_FOR_ATTACK = 8
 
 
 @dataclass(frozen=True)
@@ -38,22 +37,37 @@ class Finding:
     at_least: float
     bound: float
     information: float = math.nan
+    any_threshold: float = math.nan
 
 
 class Evidence(Protocol):
-    """About one view of a contrast, whose every cell must have rows."""
+    """A model's outputs on some rows. Each call is about one view of a contrast, whose every cell must have rows."""
 
-    def find(self, field: str, contrast: Contrast, delta: float) -> Finding:
+    @property
+    def covers(self) -> str:
+        """REPRESENTATION or DECISIONS."""
+
+    @property
+    def information(self) -> float:
+        """In nats, a bound on what the output says about X; NaN for decisions."""
+
+    def question(self, criterion: Criterion) -> Hashable:
+        """Criteria that ask the same question of the same groups have the same distance."""
+
+    def why_undefined(self, criterion: Criterion) -> str | None:
+        """Why this output cannot be bounded, whatever the rows."""
+
+    def find(self, criterion: Criterion, contrast: Contrast, delta: float) -> Finding:
         """The bound fails with probability at most `delta`, if the model never saw these rows."""
 
     def shows(
-        self, field: str, contrast: Contrast, delta: float, distance: float
+        self, criterion: Criterion, contrast: Contrast, delta: float, distance: float
     ) -> bool:
         """If the groups are farther apart than `distance`, this is true with probability at most `delta`."""
 
     def on_these_rows(
         self,
-        field: str,
+        criterion: Criterion,
         contrast: Contrast,
         delta: float,
         weights: Floats | None = None,
@@ -62,140 +76,149 @@ class Evidence(Protocol):
 
 
 @dataclass(frozen=True)
+class _Simulation:
+    """`distance` and `variance` are (strata, groups, groups)."""
+
+    distance: Floats
+    variance: Floats
+    information: float
+    n_draws: int
+
+    def error(self, delta: float) -> Floats:
+        return monte_carlo_margin(self.variance, self.n_draws, delta)
+
+
+@dataclass(frozen=True)
 class ChannelEvidence:
     """Bounds on total variation, which cover every function of sampled Z. `channel` is one model, in float64."""
 
     channel: Channel
     seed: int
-    _estimates: dict[tuple[Contrast, int], tuple[Floats, Floats, float]] = (
-        dataclasses.field(default_factory=dict)
-    )
+    _done: dict[tuple[Contrast, int], _Simulation] = field(default_factory=dict)
 
-    def find(self, field: str, contrast: Contrast, delta: float) -> Finding:
-        observed, error, information = self._estimate(
-            contrast, _n_draws(contrast, _DRAWS), MONTE_CARLO_SHARE * delta
+    covers = REPRESENTATION
+
+    @property
+    def information(self) -> float:
+        return float(self.channel.information_bound())
+
+    def question(self, criterion: Criterion) -> Hashable:
+        return criterion.comparison
+
+    def why_undefined(self, criterion: Criterion) -> str | None:
+        if criterion.comparison.is_within_total_variation:
+            return None
+        return "a noisy Z is bounded in differences only"
+
+    def find(self, criterion: Criterion, contrast: Contrast, delta: float) -> Finding:
+        found = self._simulated(contrast, _n_draws(contrast, _DRAWS))
+        observed = _largest(found.distance)
+        bound = _largest(
+            found.distance
+            + found.error(MONTE_CARLO_SHARE * delta)
+            + channel_margins(contrast.sizes, delta)
         )
-        bound = _largest(observed + error + _margins(contrast, delta))
         return Finding(
-            _largest(observed),
-            min(self._at_least(contrast), _largest(observed)),
-            bound,
-            information,
+            observed, min(self._at_least(contrast), observed), bound, found.information
         )
 
     def shows(
-        self, field: str, contrast: Contrast, delta: float, distance: float
+        self, criterion: Criterion, contrast: Contrast, delta: float, distance: float
     ) -> bool:
-        """A few draws settle a clear case. The two looks share the error allowed for Monte Carlo."""
-        n_draws, margins = _n_draws(contrast, _DRAWS), _margins(contrast, delta)
-        for draws, share in (
-            (max(512, n_draws // 10), _FIRST_LOOK_SHARE),
+        n_draws = _n_draws(contrast, _DRAWS)
+        margins = channel_margins(contrast.sizes, delta)
+        looks = (
+            (max(_LEAST_DRAWS // 2, n_draws // 10), _FIRST_LOOK_SHARE),
             (n_draws, 1 - _FIRST_LOOK_SHARE),
-        ):
-            observed, error, _ = self._estimate(
-                contrast, draws, share * MONTE_CARLO_SHARE * delta
-            )
-            if _largest(observed + error + margins) <= distance:
+        )
+        for draws, share in looks:
+            found = self._simulated(contrast, draws)
+            error = found.error(share * MONTE_CARLO_SHARE * delta)
+            if _largest(found.distance + error + margins) <= distance:
                 return True
-            if _largest(observed + margins) > distance + _largest(error) / 2:
+            if _largest(found.distance + margins) > distance + _largest(error) / 2:
                 break
         return False
 
     def on_these_rows(
         self,
-        field: str,
+        criterion: Criterion,
         contrast: Contrast,
         delta: float,
         weights: Floats | None = None,
     ) -> float:
-        n_draws = _n_draws(contrast, _DRAWS // 4)
-        observed, variance, _ = self._simulate(contrast, n_draws, weights)
-        return _largest(observed + monte_carlo_margin(variance, n_draws, delta))
+        found = self._simulate(contrast, _n_draws(contrast, _DRAWS // 4), weights)
+        return _largest(found.distance + found.error(delta))
 
     def _at_least(self, contrast: Contrast) -> float:
         """The observed distance is biased upward, so a breach is shown by a real attack on half of the rows."""
         n_strata, n_groups = contrast.shape
         delta = (1 - CONFIDENCE) / (n_strata * math.comb(n_groups, 2))
-        generator = self._generator()
+        rng = self._rng()
         at_least = 0.0
         for stratum, sizes in zip(contrast.members(), contrast.sizes, strict=True):
             if sizes.min() > 1:
-                known = [self._take(rows[0::2][:_ATTACK_ROWS]) for rows in stratum]
-                unknown = [self._take(rows[1::2][:_ATTACK_ROWS]) for rows in stratum]
+                known = [
+                    self.channel.take(rows[0::2][:_ATTACK_ROWS]) for rows in stratum
+                ]
+                unknown = [
+                    self.channel.take(rows[1::2][:_ATTACK_ROWS]) for rows in stratum
+                ]
                 margins = sampling_margin(np.minimum(sizes // 2, _ATTACK_ROWS), delta)
                 at_least = max(
                     at_least,
-                    float(
-                        (
-                            held_out_gaps(known, unknown, generator).numpy() - margins
-                        ).max()
-                    ),
+                    float((held_out_gaps(known, unknown, rng) - margins).max()),
                 )
         return at_least
 
-    def _take(self, rows: NDArray[np.intp]) -> Channel:
-        return self.channel.take(torch.from_numpy(rows))
+    def _rng(self) -> np.random.Generator:
+        # Not the training seed alone, whose numbers the model has seen.
+        return np.random.default_rng([self.seed, 0x5EED])
 
-    def _generator(self) -> torch.Generator:
-        # Not the training seed itself, whose numbers the model has seen.
-        return torch.Generator().manual_seed(self.seed ^ 0x5EED5EED)
-
-    def _estimate(
-        self, contrast: Contrast, n_draws: int, delta: float
-    ) -> tuple[Floats, Floats, float]:
-        if (key := (contrast, n_draws)) not in self._estimates:
-            self._estimates[key] = self._simulate(contrast, n_draws)
-        observed, variance, information = self._estimates[key]
-        return observed, monte_carlo_margin(variance, n_draws, delta), information
+    def _simulated(self, contrast: Contrast, n_draws: int) -> _Simulation:
+        if (contrast, n_draws) not in self._done:
+            self._done[contrast, n_draws] = self._simulate(contrast, n_draws)
+        return self._done[contrast, n_draws]
 
     def _simulate(
         self, contrast: Contrast, n_draws: int, weights: Floats | None = None
-    ) -> tuple[Floats, Floats, float]:
-        generator = self._generator()
+    ) -> _Simulation:
+        rng = self._rng()
         strata = []
         for stratum in contrast.members():
-            own = (
-                None
-                if weights is None
-                else [torch.from_numpy(weights[rows]) for rows in stratum]
+            groups = [self.channel.take(rows) for rows in stratum]
+            own_weights = (
+                None if weights is None else [weights[rows] for rows in stratum]
             )
-            strata.append(
-                separation(
-                    [self._take(rows) for rows in stratum], n_draws, generator, own
-                )
-            )
-        variance = torch.cat([each.variance for each in strata]).cpu().numpy()
-        observed = torch.cat([each.total_variation for each in strata]).cpu().numpy()
+            strata.append(separation(groups, n_draws, rng, own_weights))
         information = np.average(
-            [float(each.information) for each in strata],
-            weights=contrast.sizes.sum(axis=1),
+            [each.information for each in strata], weights=contrast.sizes.sum(axis=1)
         )
-        return observed, variance, float(information)
+        return _Simulation(
+            np.stack([each.total_variation for each in strata]),
+            np.stack([each.variance for each in strata]),
+            float(information),
+            n_draws,
+        )
 
 
 def _n_draws(contrast: Contrast, in_all: int) -> int:
     """Small groups have a wide margin anyway, and gain nothing from many draws."""
-    return int(
-        np.clip(4 * contrast.sizes.min(), 1024, max(1024, in_all // contrast.shape[1]))
-    )
+    most = max(_LEAST_DRAWS, in_all // contrast.shape[1])
+    return int(np.clip(4 * contrast.sizes.min(), _LEAST_DRAWS, most))
 
 
-def _margins(contrast: Contrast, delta: float) -> Floats:
+def channel_margins(sizes: Counts | Floats, delta: float) -> Floats:
+    """What sampling costs a noisy Z's bound, from (strata, groups) to (strata, groups, groups)."""
     return np.stack(
-        [
-            sampling_margin(sizes, (1 - MONTE_CARLO_SHARE) * delta)
-            for sizes in contrast.sizes
-        ]
+        [sampling_margin(each, (1 - MONTE_CARLO_SHARE) * delta) for each in sizes]
     )
 
 
 def _largest(pairs: Floats) -> float:
     # A NaN must not pass for a small distance; 1 is always true.
-    return float(
-        np.nan_to_num(pairs[:, ~np.eye(pairs.shape[-1], dtype=bool)], nan=1)
-        .max()
-        .clip(max=1)
-    )
+    between_groups = pairs[:, ~np.eye(pairs.shape[-1], dtype=bool)]
+    return float(np.nan_to_num(between_groups, nan=1).max().clip(max=1))
 
 
 @dataclass(frozen=True)
@@ -204,26 +227,44 @@ class DecisionEvidence:
 
     probabilities: Floats
 
-    def find(self, field: str, contrast: Contrast, delta: float) -> Finding:
-        hits = self._hits(field, contrast)
-        bound = observed = self.on_these_rows(field, contrast, delta)
-        for by_event, sizes in zip(hits, contrast.sizes, strict=True):
-            for event in by_event.T:
-                bound = rate_gap_bound(event, sizes, delta, floor=bound)
+    covers = DECISIONS
+    information = math.nan
+
+    def question(self, criterion: Criterion) -> Hashable:
+        return criterion
+
+    def why_undefined(self, criterion: Criterion) -> str | None:
+        if (
+            criterion.compares_sets
+            and self.probabilities.shape[1] > MOST_OUTCOMES_IN_SETS
+        ):
+            return f"the classifier has more than {MOST_OUTCOMES_IN_SETS} classes"
+        return None
+
+    def find(self, criterion: Criterion, contrast: Contrast, delta: float) -> Finding:
+        hits = self._hits(criterion, contrast)
         by_group = hits.transpose(1, 0, 2).reshape(contrast.shape[1], -1)
-        at_least = largest_gap(
-            by_group, np.repeat(contrast.sizes.T, hits.shape[-1], axis=1)
-        ).low
-        return Finding(observed, at_least, bound)
+        sizes = np.repeat(contrast.sizes.T, hits.shape[-1], axis=1)
+        estimate = criterion.comparison.estimate(
+            by_group, sizes, by_group.size * (len(by_group) - 1)
+        )
+        return Finding(
+            estimate.value,
+            estimate.low,
+            self._bound(criterion, contrast, delta),
+            any_threshold=math.nan
+            if criterion.compares_sets
+            else self.over_all_thresholds(contrast, delta),
+        )
 
     def shows(
-        self, field: str, contrast: Contrast, delta: float, distance: float
+        self, criterion: Criterion, contrast: Contrast, delta: float, distance: float
     ) -> bool:
-        return self.find(field, contrast, delta).bound <= distance
+        return self._bound(criterion, contrast, delta) <= distance
 
     def on_these_rows(
         self,
-        field: str,
+        criterion: Criterion,
         contrast: Contrast,
         delta: float,
         weights: Floats | None = None,
@@ -232,9 +273,13 @@ class DecisionEvidence:
         counts = contrast.count(self.probabilities.argmax(axis=1), n_classes, weights)
         with np.errstate(invalid="ignore"):
             rates = (
-                counts @ events(field, n_classes).T / counts.sum(axis=-1, keepdims=True)
+                counts
+                @ events(n_classes, criterion.compares_sets).T
+                / counts.sum(axis=-1, keepdims=True)
             )
-        return float(np.ptp(rates, axis=1).max())
+        return float(
+            criterion.comparison.distance(rates.max(axis=1), rates.min(axis=1)).max()
+        )
 
     def over_all_thresholds(self, contrast: Contrast, delta: float) -> float:
         """A bound on the gap at every threshold on every class's probability."""
@@ -242,38 +287,30 @@ class DecisionEvidence:
         for stratum, sizes in zip(contrast.members(), contrast.sizes, strict=True):
             for scores in self.probabilities.T:
                 ranked = [np.sort(scores[rows]) for rows in stratum]
-                # One group's share at or under a threshold leads another's most at one of its own scores.
                 leads = np.array(
-                    [
-                        [
-                            (_share_up_to(own, own) - _share_up_to(other, own)).max()
-                            for other in ranked
-                        ]
-                        for own in ranked
-                    ]
+                    [[_lead(own, other) for other in ranked] for own in ranked]
                 )
                 bounds.append(leads + sampling_margin(sizes, delta))
         return _largest(np.stack(bounds))
 
-    def _hits(self, field: str, contrast: Contrast) -> NDArray[np.int64]:
+    def _bound(self, criterion: Criterion, contrast: Contrast, delta: float) -> float:
+        bound = self.on_these_rows(criterion, contrast, delta)
+        for by_event, sizes in zip(
+            self._hits(criterion, contrast), contrast.sizes, strict=True
+        ):
+            for hits in by_event.T:
+                bound = criterion.comparison.bound(hits, sizes, delta, bound)
+        return bound
+
+    def _hits(self, criterion: Criterion, contrast: Contrast) -> Counts:
+        """(strata, groups, events)."""
         n_classes = self.probabilities.shape[1]
-        return np.asarray(
-            contrast.count(self.probabilities.argmax(axis=1), n_classes)
-            @ events(field, n_classes).T
-        )
+        counts = contrast.count(self.probabilities.argmax(axis=1), n_classes)
+        return np.asarray(counts @ events(n_classes, criterion.compares_sets).T)
 
 
-def _share_up_to(ranked: Floats, thresholds: Floats) -> Floats:
-    return np.searchsorted(ranked, thresholds, side="right") / len(ranked)
-
-
-def events(field: str, n_classes: int) -> NDArray[np.int64]:
-    """The sets of classes whose rates `field` compares, as (events, classes). An attacker may use any set."""
-    if n_classes > 2 and field != ATTACK:
-        return np.eye(n_classes, dtype=np.int64)
-    if n_classes > MOST_CLASSES_FOR_ATTACK:
-        raise InputError(
-            f"A classifier's attacker_accuracy is bounded for up to {MOST_CLASSES_FOR_ATTACK} classes, not "
-            f"{n_classes}. Merge classes, or use FairEncoder."
-        )
-    return (np.arange(2, max(3, 2**n_classes), 2)[:, None] >> np.arange(n_classes)) & 1
+def _lead(own: NDArray[np.float64], other: NDArray[np.float64]) -> float:
+    """The most that one sorted group's share under a threshold leads another's. It is so at one of its own scores."""
+    own_share = own.searchsorted(own, "right") / len(own)
+    other_share = other.searchsorted(own, "right") / len(other)
+    return float((own_share - other_share).max())

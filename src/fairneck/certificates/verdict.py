@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from fairneck.criteria import Criterion
 from fairneck.maths.rates import Estimate
 
 MET = "met"
@@ -44,13 +45,14 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Check:
-    """One limit, and what `n_rows` people show about it. `subject` names the figure and the groups.
+    """One limit, and what `n_rows` people show about it. `attribute` names the groups.
 
     A limit that `is_proven` has a certificate, which stands unless these rows refute it. One with an `objection`
     fails whatever they show.
     """
 
-    subject: str
+    criterion: Criterion
+    attribute: str
     limit: float
     estimate: Estimate
     n_rows: int
@@ -59,54 +61,60 @@ class Check:
 
     @property
     def status(self) -> str:
-        if self.objection or self.estimate.low > self.limit:
+        _, least, most = self._excesses
+        if self.objection or least > 0:
             return FAILED
-        if self.is_proven or (
-            self.estimate.high <= self.limit and not self.estimate.undefined
-        ):
+        if self.is_proven or (most <= 0 and not self.estimate.undefined):
             return MET
         return INCONCLUSIVE
 
     @property
     def rows_needed(self) -> int | None:
         """An interval narrows with the root of the number of rows."""
-        value = self.estimate.value
-        if (
-            self.status != INCONCLUSIVE
-            or self.estimate.undefined
-            or not value < self.limit
-        ):
+        measured, _, most = self._excesses
+        if self.status != INCONCLUSIVE or self.estimate.undefined or not measured < 0:
             return None
-        needed = (
-            self.n_rows * ((self.estimate.high - value) / (self.limit - value)) ** 2
-        )
+        needed = self.n_rows * ((most - measured) / measured) ** 2
         step: int = 10 ** max(0, int(math.log10(needed)) - 1)
         return math.ceil(needed / step) * step
 
+    @property
+    def _excesses(self) -> tuple[float, float, float]:
+        """How far past the limit the figure is: as measured, at least and at most."""
+        value, low, high = self.estimate.value, self.estimate.low, self.estimate.high
+        if self.criterion.apart > self.criterion.equal:
+            return value - self.limit, low - self.limit, high - self.limit
+        return self.limit - value, self.limit - high, self.limit - low
+
     def __str__(self) -> str:
+        subject = f"the {self.criterion.title}" + (
+            f" for {self.attribute}" if self.attribute else ""
+        )
         measured = f"{self.estimate} on {self.n_rows:,} rows"
         limit = f"the limit of {self.limit:g}"
         if self.objection:
-            return f"{self.objection}; {self.subject} is {measured}, beside {limit}"
+            return f"{self.objection}; {subject} is {measured}, beside {limit}"
         if self.status == FAILED:
             refutes = (
                 ", so the certificate does not hold for these people"
                 if self.is_proven
                 else ""
             )
-            return f"{self.subject} is {measured}, above {limit}{refutes}"
+            return f"{subject} is {measured}, beyond {limit}{refutes}"
         if self.is_proven:
-            claim = f"{self.subject} is certified to be at most {self.limit:g}"
-            if self.estimate.value > self.limit:
-                return f"{claim}; it measures {measured}, which is over that by no more than chance"
+            claim = (
+                f"{subject} is certified to be {self.criterion.within} {self.limit:g}"
+            )
+            if self._excesses[0] > 0:
+                return f"{claim}; it measures {measured}, which is beyond that by no more than chance"
             return claim
         if self.status == MET:
-            return f"{self.subject} is {measured}, within {limit}"
+            return f"{subject} is {measured}, within {limit}"
         if self.estimate.undefined:
-            return f"{self.subject} is not known, as {self.estimate.undefined}"
+            return f"{subject} is not known, as {self.estimate.undefined}"
         if self.rows_needed:
-            return f"{self.subject} is {measured}; showing {limit} needs about {self.rows_needed:,} rows like these"
-        return f"{self.subject} is {measured}, which is not under {limit}, but these rows are too few to show a breach"
+            return f"{subject} is {measured}; showing {limit} needs about {self.rows_needed:,} rows like these"
+        return f"{subject} is {measured}, which is not within {limit}, but these rows are too few to show a breach"
 
 
 def decide(

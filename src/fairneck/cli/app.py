@@ -113,7 +113,11 @@ def fit(
             training.one_objective(
                 method,
                 weights,
-                inputs.limits(max_dp, max_eo, max_attack),
+                inputs.limits(
+                    demographic_parity=max_dp,
+                    equalized_odds=max_eo,
+                    attacker_accuracy=max_attack,
+                ),
                 confidence,
                 columns,
             ),
@@ -246,7 +250,13 @@ def certify(
         ),
         inputs.dialect(encoding, names, no_header, decimal, sheet),
     )
-    limits = inputs.numeric(inputs.limits(max_dp, max_eo, max_attack))
+    limits = inputs.numeric(
+        inputs.limits(
+            demographic_parity=max_dp,
+            equalized_odds=max_eo,
+            attacker_accuracy=max_attack,
+        )
+    )
     applying.certify(model, source, limits, inputs.column_types(types), confidence, out)
 
 
@@ -313,7 +323,14 @@ def audit(
         columns,
         decisions,
         out,
-        limits=inputs.numeric(inputs.limits(max_dp, max_eo, max_attack, max_auc)),
+        limits=inputs.numeric(
+            inputs.limits(
+                demographic_parity=max_dp,
+                equalized_odds=max_eo,
+                attacker_accuracy=max_attack,
+                attacker_auc=max_auc,
+            )
+        ),
         pos_label=pos_label,
         column_types=inputs.column_types(types),
         random_state=seed,
@@ -397,7 +414,15 @@ def sweep(
             ),
             inputs.dialect(encoding, names, no_header, decimal, sheet),
         ),
-        training.many_objectives(method, weights, [max_dp, max_eo, max_attack]),
+        training.many_objectives(
+            method,
+            weights,
+            {
+                "demographic_parity": max_dp,
+                "equalized_odds": max_eo,
+                "attacker_accuracy": max_attack,
+            },
+        ),
         training.estimator(
             classifier,
             types,

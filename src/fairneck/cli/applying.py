@@ -10,7 +10,7 @@ from fairneck.cli import inputs, terminal
 from fairneck.io.atomic import check_outputs, replace_together
 from fairneck.io.cells import column_positions, name_key
 from fairneck.io.files import read_table
-from fairneck.workflows.applying import column_names, features_in
+from fairneck.workflows.applying import column_names
 
 
 def transform(model: Path, data: Path, out: Path, **settings: Any) -> None:
@@ -58,7 +58,11 @@ def certify(
     # An attribute that fit never saw may be one of the model's features, so X keeps every column.
     certificate = estimator.certify(
         **columns.split(table, source.data)
-        | {"X": features_in(estimator, table, source.data)},
+        | {
+            "X": estimator.fitted_.reader.select(
+                table, source.data, estimator.fitted_.schema
+            )
+        },
         column_types=types,
         confidence=confidence,
     )

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fairneck.data.roles import FIELDS
 from fairneck.errors import InputError
 from fairneck.io.cells import typed_labels
 from fairneck.io.files import Dialect, image_paths, read_table, select
@@ -14,7 +13,6 @@ from fairneck.io.files import Dialect, image_paths, read_table, select
 if TYPE_CHECKING:
     from fairneck.report.result import Report
 
-LIMIT_NAMES = (*FIELDS, "attacker_auc")
 REPORTS = ("report.html", "report.json")
 
 
@@ -111,12 +109,9 @@ def limit(text: str) -> float | str:
         ) from None
 
 
-def limits(*texts: str | None) -> dict[str, Any]:
-    return {
-        name: limit(text)
-        for name, text in zip(LIMIT_NAMES, texts, strict=False)
-        if text is not None
-    }
+def limits(**texts: str | None) -> dict[str, Any]:
+    """By criterion."""
+    return {name: limit(text) for name, text in texts.items() if text is not None}
 
 
 def numeric(given: dict[str, Any]) -> dict[str, float]:

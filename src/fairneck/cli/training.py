@@ -12,8 +12,8 @@ import fairneck as fn
 from fairneck.certificates.certificate import round_up
 from fairneck.certificates.verdict import Verdict
 from fairneck.cli import inputs, terminal
+from fairneck.cores import is_first_rank
 from fairneck.data.adult import CREDIT
-from fairneck.data.roles import FIELDS
 from fairneck.data.sample import gather
 from fairneck.data.splits import People
 from fairneck.errors import BudgetError, InputError
@@ -21,8 +21,7 @@ from fairneck.estimators.base import FairEstimator
 from fairneck.evaluation.tradeoffs import axes_of
 from fairneck.io.atomic import check_outputs, replace_together
 from fairneck.io.output import write_table
-from fairneck.neural import ranks
-from fairneck.neural.backbone import DEFAULT_BACKBONE
+from fairneck.models.images import DEFAULT_BACKBONE
 from fairneck.objectives.settings import METHODS, Method
 
 MODEL = "model.fairneck"
@@ -80,14 +79,10 @@ def varied(objective: fn.Budget | Method, **options: Any) -> fn.Budget | Method:
 
 
 def many_objectives(
-    method: str | None, weights: dict[str, Any], limits: list[list[str] | None]
+    method: str | None, weights: dict[str, Any], limits: dict[str, list[str] | None]
 ) -> list[Any]:
     kind = _method(method, weights)
-    stated = {
-        name: map(inputs.limit, texts)
-        for name, texts in zip(FIELDS, limits, strict=True)
-        if texts
-    }
+    stated = {name: map(inputs.limit, texts) for name, texts in limits.items() if texts}
     if not (kind or stated):
         raise InputError(
             "Say what to sweep, such as --max-dp 0.05 0.1 or --method rfib --alpha 0.2 0.5 1."
@@ -153,7 +148,7 @@ def fit(
     )
     if model.fine_tune and model.work_dir is None:
         model.set_params(work_dir=out / _UNFINISHED)
-    if not ranks.is_first():
+    if not is_first_rank():
         model.fit(**training)
         return
     # Checkpoints outlive a kill, so that the same command resumes, but not a run that has ended.

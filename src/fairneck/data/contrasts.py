@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fairneck.criteria import Criterion
 from fairneck.data.attributes import Attribute, Groups
 from fairneck.data.sample import Rows
 from fairneck.data.variables import UNKNOWN, Codes
@@ -37,16 +38,28 @@ class Contrast:
             attribute.description,
         )
 
-    def within(self, target: Attribute, y: pd.DataFrame) -> "Contrast":
-        """The same groups, compared among people of one true class."""
+    def within(
+        self, criterion: Criterion, target: Attribute | None, y: pd.DataFrame
+    ) -> "Contrast":
+        """The same groups, compared within the criterion's true classes if it has any."""
+        if criterion.true_classes is None or target is None:
+            return self
+        classes = target.groups(y)
+        chosen = list(criterion.true_classes(len(classes.names)))
+        # The last entry is for rows whose class is unknown.
+        stratum_of = np.full(len(classes.names) + 1, UNKNOWN)
+        stratum_of[chosen] = np.arange(len(chosen))
+        strata = Groups(stratum_of[classes.codes], [classes.names[at] for at in chosen])
         variable = target.variables[0]
-        stratum = (
-            f"bin of {variable.description}" if variable.is_continuous else "true class"
+        among = (
+            f"each bin of {variable.description}"
+            if variable.is_continuous
+            else "each true class"
         )
+        if len(chosen) < len(classes.names):
+            among = " and ".join(strata.names)
         return replace(
-            self,
-            strata=target.groups(y),
-            description=f"{self.description} within each {stratum}",
+            self, strata=strata, description=f"{self.description} within {among}"
         )
 
     def take(self, rows: NDArray[Any]) -> "Contrast":
@@ -140,7 +153,10 @@ class Contrast:
         return f"there are no rows for {'; '.join(empty[:_MOST_CELLS_NAMED])}{more}"
 
 
-def take_contrasts(contrasts: dict[str, Contrast], rows: Rows) -> dict[str, Contrast]:
+Contrasts = dict[Criterion, Contrast]
+
+
+def take_contrasts(contrasts: Contrasts, rows: Rows) -> Contrasts:
     """Limits that share one contrast still share it afterwards, so that it is measured once."""
     taken = {contrast: contrast.take(rows) for contrast in set(contrasts.values())}
     return {name: taken[contrast] for name, contrast in contrasts.items()}

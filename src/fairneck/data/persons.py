@@ -52,9 +52,8 @@ _ASK_FOR_IDS = (
 
 def person_of_row(sample: Sample, z: pd.DataFrame | None = None) -> Rows:
     """A number from 0 up for each row, shared by rows with one id and by copies. `z` is an audited table beside X."""
-    if sample.ids is None:
-        person = np.arange(len(sample))
-    else:
+    person = np.arange(len(sample))
+    if sample.ids is not None:
         person = id_text(sample.ids).dictionary_encode().indices.to_numpy()
     attributes = [
         *_columns(sample.sensitive).values(),

@@ -1,11 +1,11 @@
 """A sample made ready for training: split by person, understood, and turned into arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from fairneck.data.contrasts import Contrast
+from fairneck.data.contrasts import Contrasts
 from fairneck.data.copies import withheld_columns
 from fairneck.data.roles import ColumnTypes, Roles, feature_types
 from fairneck.data.sample import Rows, Sample
@@ -23,7 +23,7 @@ class Cohort:
     sample: Sample
     people: People
     roles: Roles
-    contrasts: dict[str, Contrast]
+    contrasts: Contrasts
 
     @classmethod
     def of(
@@ -88,6 +88,30 @@ class Problem:
             between(0, middle),
         )
         return cls(cohort, schema, schema.table(cohort.sample), *parts)
+
+    def with_sensitive(self) -> Self:
+        """For a model that reads S."""
+        attribute = self.cohort.roles.sensitive
+        assert attribute is not None
+        return replace(
+            self,
+            table=replace(
+                self.table, sensitive=attribute.features(self.cohort.sample.sensitive)
+            ),
+        )
+
+    @classmethod
+    def before_embedding(
+        cls, cohort: Cohort, validating: float, certifying: float
+    ) -> Self:
+        """For images whose embeddings are still to be learned. The table has no columns."""
+        sample = replace(cohort.sample, X=cohort.sample.X.iloc[:, :0])
+        return cls.of(
+            replace(cohort, sample=sample),
+            validating,
+            certifying,
+            Schema([], has_names=False),
+        )
 
     def row_counts(self, fits_validation: bool = False) -> dict[str, int]:
         """Cross-fitted boosters take gradients on the validation rows too."""

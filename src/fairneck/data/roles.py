@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import pandas as pd
 
+from fairneck.criteria import CRITERIA, Criterion
 from fairneck.data.attributes import Attribute
-from fairneck.data.contrasts import Contrast
+from fairneck.data.contrasts import Contrast, Contrasts
 from fairneck.data.sample import Rows, Sample
 from fairneck.data.variables import (
     ColumnType,
@@ -18,12 +19,6 @@ from fairneck.data.variables import (
 )
 from fairneck.errors import InputError
 from fairneck.io.cells import has_fractions, is_written_as_codes, name_key
-
-PARITY, ODDS, ATTACK = FIELDS = (
-    "demographic_parity",
-    "equalized_odds",
-    "attacker_accuracy",
-)
 
 ColumnTypes = Mapping[Any, ColumnType]
 
@@ -97,18 +92,35 @@ class Roles:
             for each in role.variables
         ]
 
-    def contrasts(self, sample: Sample) -> dict[str, Contrast]:
-        """What each field compares. With no private attribute, the attacker is after the sensitive one."""
-        contrasts = {}
-        if self.sensitive:
-            contrasts[PARITY] = contrasts[ATTACK] = Contrast.of(
-                self.sensitive, sample.sensitive
-            )
-            if self.target:
-                contrasts[ODDS] = contrasts[PARITY].within(self.target, sample.y)
-        if self.private:
-            contrasts[ATTACK] = Contrast.of(self.private, sample.private)
-        return {field: contrasts[field] for field in FIELDS if field in contrasts}
+    def role_for(self, criterion: Criterion) -> str | None:
+        """Whose groups the criterion compares, or None if these roles lack what it needs."""
+        if criterion.true_classes and self.target is None:
+            return None
+        return next(
+            (role for role in (criterion.role, "sensitive") if getattr(self, role)),
+            None,
+        )
+
+    def between_groups(self, sample: Sample) -> dict[str, Contrast]:
+        """By role, for the attributes that are given."""
+        given = {
+            "sensitive": (self.sensitive, sample.sensitive),
+            "private": (self.private, sample.private),
+        }
+        return {
+            role: Contrast.of(attribute, frame)
+            for role, (attribute, frame) in given.items()
+            if attribute
+        }
+
+    def contrasts(self, sample: Sample) -> Contrasts:
+        """What each criterion compares."""
+        between = self.between_groups(sample)
+        return {
+            criterion: between[role].within(criterion, self.target, sample.y)
+            for criterion in CRITERIA.values()
+            if (role := self.role_for(criterion))
+        }
 
 
 def feature_types(types: ColumnTypes | None, sample: Sample) -> dict[Any, ColumnType]:

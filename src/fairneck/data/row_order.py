@@ -10,7 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import betaln, gammaln
 
-from fairneck.data.attributes import MAX_GROUPS, UNKNOWN, Codes, Variable
+from fairneck.data.attributes import MAX_GROUPS
+from fairneck.data.variables import UNKNOWN, Codes, Variable
 from fairneck.errors import InputError
 from fairneck.io.cells import (
     MISSING,

@@ -62,21 +62,21 @@ class Table:
     """Standardised numbers (NaN where missing) and category codes, both (rows, columns).
 
     Rows that are images have their `identity`, since embeddings differ in the last bits between machines.
+    For a model that reads S, `sensitive` holds the attribute's features.
     """
 
     numbers: NDArray[np.float32]
     codes: NDArray[np.int32]
     identity: NDArray[np.uint32] | None = None
+    sensitive: NDArray[np.float32] | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def take(self, rows: NDArray[Any] | slice) -> "Table":
-        return Table(
-            self.numbers[rows],
-            self.codes[rows],
-            None if self.identity is None else self.identity[rows],
-        )
+        identity = None if self.identity is None else self.identity[rows]
+        sensitive = None if self.sensitive is None else self.sensitive[rows]
+        return Table(self.numbers[rows], self.codes[rows], identity, sensitive)
 
     def routes(self) -> NDArray[np.int64]:
         """The hash that picks each row's fold."""

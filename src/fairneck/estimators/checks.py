@@ -1,22 +1,19 @@
 """Turn an estimator's parameters into training options, or say what is wrong with them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-import torch
 from sklearn.utils.validation import check_random_state
 
 from fairneck.data.images import MAX_SIZE
 from fairneck.data.problem import MOST_CERTIFYING
 from fairneck.data.sample import Sample
 from fairneck.errors import InputError
-from fairneck.neural.layers import ACTIVATIONS
-from fairneck.neural.stacks import Options
 from fairneck.objectives.budget import Budget
-from fairneck.objectives.settings import AD, IA, METHODS, VAE, VIB, Method, Objective
+from fairneck.objectives.settings import VAE, VIB, Method
+from fairneck.options import Options
 
 _MOST = {
     "latent_dim": 1024,
@@ -26,6 +23,7 @@ _MOST = {
     "image_size": MAX_SIZE,
 }
 _MOST_WIDTH = 8192
+ACTIVATIONS = ("relu", "tanh")
 
 
 def check_count(name: str, value: object, most: int = 10**9) -> None:
@@ -76,7 +74,7 @@ def options_of(parameters: dict[str, Any], seed: int | None = None) -> Options:
     )
     return Options(
         **{name: parameters[name] for name in copied},
-        device=_device(parameters["device"]),
+        device=_device(str(parameters["device"])),
         seed=int(check_random_state(parameters["random_state"]).randint(2**31))
         if seed is None
         else seed,
@@ -109,32 +107,10 @@ def objective_for(objective: Any, sample: Sample, decides: bool) -> Budget | Met
     return objective
 
 
-def in_known_terms(objective: Budget | Method | None) -> Budget | Method | None:
-    """A user's subclass as the built-in objective that it stands for."""
-    if isinstance(objective, Budget):
-        return Budget(
-            **{name: getattr(objective, name) for name in Budget().get_params()}
-        )
-    if objective is None:
-        return None
-    if type(objective) not in METHODS:
-        terms = objective.terms()
-        return Objective(
-            **{name: getattr(terms, name) for name in Objective().get_params()}
-        )
-    if isinstance(objective, AD | IA):
-        return replace(objective, base=in_known_terms(objective.base))
-    return objective
+def _device(name: str) -> str:
+    if name not in ("auto", "cpu"):
+        # Only PyTorch knows which GPUs there are.
+        from fairneck.neural.devices import device_named
 
-
-def _device(name: str) -> torch.device:
-    gpus = (
-        ["cuda", *(f"cuda:{at}" for at in range(torch.cuda.device_count()))]
-        if torch.cuda.is_available()
-        else []
-    )
-    if str(name) not in ("auto", "cpu", *gpus):
-        raise InputError(
-            f"The device {name!r} is not available. Use one of {['auto', 'cpu', *gpus]}."
-        )
-    return torch.device([*gpus, "cpu"][0] if name == "auto" else name)
+        device_named(name)
+    return name

@@ -3,29 +3,86 @@
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from sklearn import get_config
 from sklearn.base import TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
-from fairneck.data.attributes import Attribute
-from fairneck.data.sample import Sample, align, id_text
-from fairneck.data.schema import Table
+from fairneck.data.sample import align
 from fairneck.errors import InputError
-from fairneck.estimators.base import FairEstimator
+from fairneck.estimators.base import FairEstimator, fitted_of
 from fairneck.estimators.checks import check_count
-from fairneck.estimators.fitting import sensitive_input
-from fairneck.models.noise import check_key, fresh_noise, keyed_noise
-from fairneck.networks.model import Encoder, seeded_noise
-from fairneck.neural.image_decoder import ImageDecoder
+from fairneck.models.gaussian import GaussianEncoder
+from fairneck.models.images import Painter
+from fairneck.models.noise import check_key
+
+_MOST_GENERATED = 100_000
 
 
 class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
-    """Encodes rows into a small noisy Z that keeps what is useful and drops the attributes.
+    """Encode rows into a small Z that keeps what is useful and drops the attributes.
 
-    `objective` is a `Budget` of limits, or a published method such as `RFIB`. With none, each attribute given
-    to `fit` gets the limit "lowest".
+    A setting that is left at None is chosen from the data.
+
+    Parameters
+    ----------
+    objective : Budget or Method, optional
+        The limits to meet, or a published method such as `RFIB`. By default, each attribute given to `fit` gets the
+        limit "lowest". With no attribute either it is `VIB`, or `VAE` if there is no target.
+    latent_dim : int, optional
+        The width of a network's Z.
+    hidden : sequence of int, optional
+        The widths of the encoder's hidden layers.
+    head_hidden : sequence of int, default=()
+        The same for the heads that predict the target in training. By default they are linear.
+    activation : {"relu", "tanh"}, optional
+        The encoder's activation.
+    batch_size : int, optional
+        The rows in each step of training.
+    max_epochs : int, optional
+        The passes over the rows. If it is not set, the learning rate falls to zero in the second half.
+    patience : int or None, default=10
+        Stop after this many epochs without a better validation loss, and restore the best weights. None trains on all
+        rows. Budgets do not stop early.
+    learning_rate : float, optional
+        Adam's rate.
+    validation_fraction : float, optional
+        The share of people that validates a network: 0.1, or 0.2 under 5,000 people.
+    certify_fraction : float, optional
+        The share of people kept aside for the certificate, at most 0.5. Under a budget it follows the limit. A
+        published method keeps none, and gets no certificate, unless this is set.
+    column_types : mapping, optional
+        How to read columns, by name: "number", "category", "date" or a date format. An attribute also takes cut points,
+        such as ``{"age": [25, 40, 65]}``.
+    backbone : str or path-like, optional
+        For images: a timm name, a folder with a timm model, or "pixels". By default it is DINOv2-small.
+    image_size : int, optional
+        The side, in pixels, to which images are resized.
+    fine_tune : bool, default=False
+        Whether the backbone is trained too.
+    work_dir : path-like, optional
+        A folder in which to keep embeddings and fine-tuning checkpoints for later runs. They are personal data.
+    device : {"auto", "cpu", "cuda"}, default="auto"
+        Where networks are trained and images are embedded.
+    progress : bool, default=True
+        Whether to show a bar in a terminal, or elsewhere a line every ten seconds.
+    random_state : int or RandomState, optional
+        The seed of training and evaluation. It never sets the noise of a release.
+
+    Attributes
+    ----------
+    certifying_rows_ : ndarray
+        The positions in X of the rows that `fit` kept aside. They are not saved.
+
+    Examples
+    --------
+    >>> import fairneck as fn
+    >>> people = fn.load_adult()[:8000]
+    >>> encoder = fn.FairEncoder(fn.Budget(demographic_parity=0.1), random_state=0)
+    >>> encoder = encoder.fit(people, people["income"], sensitive_features=people["sex"])
+    >>> encoder.certificate_.demographic_parity
+    0.1
+    >>> len(encoder.transform(people[:3]))
+    3
     """
 
     decides = False
@@ -43,16 +100,30 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         ids: Any = None,
         key: bytes | None = None,
     ) -> NDArray[np.float32]:
-        """One draw of Z per row. The noise is the protection, so it is fresh at each call.
+        """Encode rows. Where Z has noise, the noise is the protection, so it is fresh at each call.
 
-        With `ids` and a secret `key`, a person's row gets the same Z each time, and asking twice gives nothing
-        to average. Only objectives that read S (VFIB, VFAE) need `sensitive_features`.
+        Parameters
+        ----------
+        X : table, array or images
+            Rows with the columns that `fit` used.
+        sensitive_features : array-like or table, optional
+            Needed only if `reads_sensitive_` is true.
+        ids : array-like, optional
+            Who each row is about, for use with `key`.
+        key : bytes, optional
+            At least 16 secret bytes. With `ids`, a person's row then gets the same Z each time, so asking twice gives
+            nothing to average.
+
+        Returns
+        -------
+        ndarray of shape (rows, width of Z)
         """
         # A router hands the ids that fit takes to every method, so there they do not ask for keyed noise.
         if key is not None or not get_config()["enable_metadata_routing"]:
             check_key(key, has_ids=ids is not None)
-        sample = self._gather(X, None, sensitive_features, None, ids)
-        return self._release(sample, self._read_new(sample), key)
+        fitted = fitted_of(self)
+        sample = fitted.gather(X, sensitive=sensitive_features, ids=ids)
+        return fitted.apply(sample, fitted.read_new(sample), key)
 
     def fit_transform(
         self,
@@ -65,6 +136,19 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         sample_weight: Any = None,
         key: bytes | None = None,
     ) -> NDArray[np.float32]:
+        """Fit the encoder, and encode the same rows.
+
+        Parameters
+        ----------
+        X, y, sensitive_features, private_features, ids, sample_weight
+            As in `fit`.
+        key : bytes, optional
+            As in `transform`.
+
+        Returns
+        -------
+        ndarray of shape (rows, width of Z)
+        """
         if key is not None:
             check_key(key, has_ids=ids is not None)
         self.fit(
@@ -75,25 +159,31 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
             ids=ids,
             sample_weight=sample_weight,
         )
-        sample = self._gather(X, None, sensitive_features, None, ids)
-        return self._release(sample, self._read(sample), key)
+        fitted = fitted_of(self)
+        sample = fitted.gather(X, sensitive=sensitive_features, ids=ids)
+        return fitted.apply(sample, fitted.read(sample), key)
 
     def reconstruct(
         self, X: Any, *, private_features: Any = None, sensitive_features: Any = None
     ) -> NDArray[np.uint8]:
-        """Images decoded from one draw of Z each, as (images, size, size, 3).
+        """Decode images from one draw of Z each.
 
-        The attribute that the decoder is given may be one value for all, to see what Z leaves to it.
+        Parameters
+        ----------
+        X : images
+            As in `fit`.
+        private_features, sensitive_features
+            As in `decode`.
+
+        Returns
+        -------
+        ndarray of shape (images, size, size, 3)
         """
+        z = self.transform(
+            X, sensitive_features=sensitive_features if self.reads_sensitive_ else None
+        )
         return self.decode(
-            self.transform(
-                X,
-                sensitive_features=sensitive_features
-                if self.reads_sensitive_
-                else None,
-            ),
-            private_features=private_features,
-            sensitive_features=sensitive_features,
+            z, private_features=private_features, sensitive_features=sensitive_features
         )
 
     def generate(
@@ -104,124 +194,88 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         sensitive_features: Any = None,
         random_state: int | None = None,
     ) -> NDArray[np.uint8]:
-        """New images, decoded from draws of the prior."""
-        check_is_fitted(self)
-        check_count("n_images", n_images, 100_000)
-        rng, stack = np.random.default_rng(random_state), self._encoder.stack
-        z = rng.standard_normal((n_images, stack.shape.latent))
-        if stack.shape.n_pseudo_inputs:
-            components = torch.from_numpy(
-                rng.integers(stack.shape.n_pseudo_inputs, size=n_images)
-            )
-            z = (
-                stack.vamp_prior()
-                .take(components)
-                .sample(torch.from_numpy(z.T))[0]
-                .T.detach()
-                .numpy()
-            )
+        """Decode new images from draws of the prior.
+
+        Parameters
+        ----------
+        n_images : int
+            How many.
+        private_features, sensitive_features
+            As in `decode`.
+        random_state : int, optional
+            The seed of the draws.
+
+        Returns
+        -------
+        ndarray of shape (images, size, size, 3)
+        """
+        check_count("n_images", n_images, _MOST_GENERATED)
+        painter, encoder = self._image_parts()
+        z = painter.draw_z(encoder, n_images, np.random.default_rng(random_state))
         return self.decode(
-            z * self._encoder.scale,
-            private_features=private_features,
-            sensitive_features=sensitive_features,
+            z, private_features=private_features, sensitive_features=sensitive_features
         )
 
     def decode(
         self, Z: Any, *, private_features: Any = None, sensitive_features: Any = None
     ) -> NDArray[np.uint8]:
-        """The decoder's image for each row of Z."""
-        check_is_fitted(self)
-        decoder, attribute = self._encoder.stack.decoder, self.decoder_attribute_
-        if not isinstance(decoder, ImageDecoder):
+        """Give the decoder's image for each row of Z. It needs images fitted with RFPIB, CPF, VFAE or VAE.
+
+        Parameters
+        ----------
+        Z : array-like of shape (rows, width of Z)
+            As from `transform`.
+        private_features, sensitive_features : array-like or scalar, optional
+            The attribute that the decoder is given. One value for all shows what Z leaves to it.
+
+        Returns
+        -------
+        ndarray of shape (rows, size, size, 3)
+        """
+        painter, encoder = self._image_parts()
+        z = np.asarray(Z)
+        if not painter.given:
+            return painter.paint(encoder, z, None)
+        attribute = getattr(self.fitted_.roles, painter.given)
+        values = (
+            private_features
+            if painter.given == "private" or sensitive_features is None
+            else sensitive_features
+        )
+        if values is None:
+            raise InputError(
+                f"The decoder is given {attribute.name or 'an attribute'}. Pass private_features=."
+            )
+        (frame,) = align(
+            private_features=[values] * len(z) if np.ndim(values) == 0 else values
+        )
+        if len(frame) != len(z):
+            raise InputError(
+                f"There are {len(z):,} images but {len(frame):,} attribute values. Give one each, or one for all."
+            )
+        return painter.paint(encoder, z, attribute.features(frame))
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        """Name the columns of Z: z0, z1 and so on.
+
+        Parameters
+        ----------
+        input_features : ignored
+            It is there for scikit-learn.
+
+        Returns
+        -------
+        ndarray of str
+        """
+        return np.array(fitted_of(self).z_names, dtype=object)
+
+    def _image_parts(self) -> tuple[Painter, GaussianEncoder]:
+        fitted = fitted_of(self)
+        if fitted.painter is None or not isinstance(fitted.model, GaussianEncoder):
             raise InputError(
                 "This model has no image decoder. Fit images with RFPIB, CPF, VFAE or VAE."
             )
-        z, given = (
-            torch.tensor(np.asarray(Z) / self._encoder.scale, dtype=torch.float32),
-            None,
-        )
-        if attribute is not None:
-            values = (
-                private_features
-                if attribute is self.fitted_.roles.private or sensitive_features is None
-                else sensitive_features
-            )
-            if values is None:
-                raise InputError(
-                    f"The decoder is given {attribute.name or 'an attribute'}. Pass private_features=."
-                )
-            (frame,) = align(
-                private_features=[values] * len(z) if np.ndim(values) == 0 else values
-            )
-            if len(frame) != len(z):
-                raise InputError(
-                    f"There are {len(z):,} images but {len(frame):,} attribute values. Give one each, or one for all."
-                )
-            given = torch.from_numpy(attribute.features(frame))
-        with torch.no_grad():
-            parts = [
-                decoder.logits(z[rows].T[None], None if given is None else given[rows])[
-                    0
-                ]
-                for rows in torch.arange(len(z)).split(256)
-            ]
-        return (255 * torch.cat(parts).sigmoid()).round().byte().numpy()
-
-    @property
-    def decoder_attribute_(self) -> Attribute | None:
-        """The attribute that the decoder is given beside Z, if any."""
-        outputs, roles = self._encoder.stack.shape.decoder, self.fitted_.roles
-        if outputs is None or not outputs.n_given:
-            return None
-        return (
-            roles.sensitive
-            if self._encoder.decodes_given_sensitive
-            else roles.private or roles.sensitive
-        )
-
-    def _release(
-        self, sample: Sample, table: Table, key: bytes | None
-    ) -> NDArray[np.float32]:
-        fitted, encoder = self.fitted_, self._encoder
-        sensitive = sensitive_input(encoder, fitted.roles, sample)
-        if key is None or sample.ids is None:
-            return encoder.sample(
-                table,
-                sensitive,
-                lambda rows, width: fresh_noise(rows.stop - rows.start, width),
-            )
-        people = id_text(sample.ids)
-
-        def keyed(rows: slice, width: int) -> torch.Tensor:
-            words = table.take(rows).words()
-            if sensitive is not None:
-                words = np.hstack(
-                    [words, Table(sensitive[rows], table.codes[rows, :0]).words()]
-                )
-            return keyed_noise(key, fitted.fingerprint, people[rows], words, width)
-
-        return encoder.sample(table, sensitive, keyed)
-
-    def _for_evaluation(self, sample: Sample, rng: np.random.Generator) -> NDArray[Any]:
-        """Z with seeded noise, so that a report can be repeated. It is for measuring, and is never handed out."""
-        sensitive = sensitive_input(self._encoder, self.fitted_.roles, sample)
-        return self._encoder.sample(self._read(sample), sensitive, seeded_noise(rng))
-
-    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
-        check_is_fitted(self)
-        return np.array(
-            [f"z{at}" for at in range(self._encoder.stack.shape.latent)], dtype=object
-        )
-
-    @property
-    def reads_sensitive_(self) -> bool:
-        """Whether `transform` needs `sensitive_features`."""
-        return self._encoder.reads_sensitive
-
-    @property
-    def _encoder(self) -> Encoder:
-        assert isinstance(self.fitted_.model, Encoder)
-        return self.fitted_.model
+        return fitted.painter, fitted.model
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

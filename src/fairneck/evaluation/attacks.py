@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from fairneck.criteria import Comparison
 from fairneck.data.attributes import Groups
 from fairneck.data.contrasts import Contrast
 from fairneck.data.sample import Rows
@@ -16,7 +17,7 @@ from fairneck.data.variables import UNKNOWN
 from fairneck.evaluation.counting import worst_of
 from fairneck.evaluation.exposure import Exposure
 from fairneck.evaluation.learners import Floats, Matrix, fit_classifier
-from fairneck.maths.rates import CONFIDENCE, Estimate, largest_gap
+from fairneck.maths.rates import CONFIDENCE, Estimate
 
 ATTACKERS = (
     "linear",
@@ -98,16 +99,16 @@ class Attackers:
             best.setdefault(attack.attacker, attack)
         return list(best.values())
 
-    def worst_gap(self, contrast: Contrast) -> Estimate:
+    def worst_gap(self, contrast: Contrast, comparison: Comparison) -> Estimate:
         """The largest gap in the rate of any attacker's answer, between any two groups of a stratum."""
         trials = [
             trial for groups in _comparisons(contrast) for trial in self._trials(groups)
         ]
         gap = Estimate(math.nan)
         if trials:
-            gap = largest_gap(
-                np.array([each.flagged for each in trials]).T,
-                np.array([each.sizes for each in trials]).T,
+            flagged = np.array([each.flagged for each in trials]).T
+            gap = comparison.estimate(
+                flagged, np.array([each.sizes for each in trials]).T, flagged.size
             )
         return replace(gap, undefined=self._why_incomplete(contrast))
 

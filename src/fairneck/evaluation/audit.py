@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairneck.criteria import PARITY
 from fairneck.data.attributes import Groups
 from fairneck.data.contrasts import Contrast
 from fairneck.data.copies import withheld_columns
@@ -98,15 +99,7 @@ class Bench:
         cut = max(len(others) * 3 // 4, len(others) - _MOST_SCORING // 5)
         sides = Sides(others[:cut], others[cut:], order[is_held][:_MOST_SCORING])
         roles = Roles.fit(sample, types, others, known=known)
-        given = {
-            "sensitive": (roles.sensitive, sample.sensitive),
-            "private": (roles.private, sample.private),
-        }
-        contrasts = {
-            role: Contrast.of(attribute, frame)
-            for role, (attribute, frame) in given.items()
-            if attribute
-        }
+        contrasts = roles.between_groups(sample)
         return cls(
             sample,
             roles,
@@ -235,7 +228,11 @@ class Bench:
             }
             for at, name in enumerate(contrast.groups.names)
         ]
-        metrics = {"demographic_parity_gap": outcomes.worst_gap(contrast, self.counted)}
+        metrics = {
+            "demographic_parity_gap": outcomes.worst_gap(
+                contrast, self.counted, PARITY.comparison
+            )
+        }
         return Performance(
             DECISIONS,
             metrics,

@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from fairneck.certificates.certificate import TITLES, Certificate
+from fairneck.certificates.certificate import Certificate
 from fairneck.certificates.verdict import Check
+from fairneck.criteria import CRITERIA, Criterion
 from fairneck.data.attributes import Attribute
-from fairneck.data.roles import ATTACK, FIELDS, ODDS, Roles
+from fairneck.data.roles import Roles
 from fairneck.data.sample import Sample
 from fairneck.errors import InputError
 from fairneck.evaluation.attacks import Attackers
@@ -16,34 +17,33 @@ from fairneck.evaluation.counting import Outcomes, worst_of
 from fairneck.evaluation.usefulness import Performance
 from fairneck.maths.rates import Estimate
 
-AUC = "attacker_auc"
-_TITLES = TITLES | {AUC: "attacker's AUC"}
+# Only an audit can limit this, as no certificate bounds it.
+AUC = Criterion("attacker_auc", "attacker's AUC", "I(Z;P)", role="private", equal=0.5)
 
 
 def valid_limits(
     limits: Mapping[str, float] | None, has_target: bool
-) -> dict[str, float]:
-    for name, limit in (limits or {}).items():
-        least = 0.5 if name in (ATTACK, AUC) else 0
-        if name not in _TITLES or not (
-            isinstance(limit, int | float) and least < limit <= 1
-        ):
+) -> dict[Criterion, float]:
+    known = CRITERIA | {AUC.name: AUC}
+    for name in limits or {}:
+        if name not in known:
+            raise InputError(f"A limit is one of {list(known)}, not {name!r}.")
+        if known[name].true_classes and not has_target:
             raise InputError(
-                f"A limit is one of {[*FIELDS, AUC]}, above {least} and at most 1; not {name}={limit!r}."
+                f"A limit on {name} needs the true classes. Pass y (--target)."
             )
-        if name == ODDS and not has_target:
-            raise InputError(
-                "A limit on equalized odds needs the true classes. Pass y (--target)."
-            )
-    return dict(limits or {})
+    return {
+        known[name]: known[name].check_limit(limit)
+        for name, limit in (limits or {}).items()
+    }
 
 
 @dataclass(frozen=True)
 class Checker:
-    """An output with few values is counted, as `outcomes`. Any other gets the worst that the `attackers` find,
-    or that the models of the target show in their `performances`.
+    """An output with few values is counted, as `outcomes`.
 
-    A classifier's certificate bounds the gap in each class, and not in sets of classes: `by_class` does the same.
+    Any other gets the worst that the `attackers` find, or that the models of the target show in their `performances`.
+    A classifier's certificate may bound the gap in each class and not in sets of classes: `by_class` does the same.
     """
 
     bench: Bench
@@ -52,13 +52,13 @@ class Checker:
     performances: Sequence[Performance] = ()
     by_class: bool = False
 
-    def against(self, limits: Mapping[str, float]) -> list[Check]:
-        """Limits on attackers apply to every attribute, and the others to the sensitive one."""
+    def against(self, limits: Mapping[Criterion, float]) -> list[Check]:
+        """Limits on attackers apply to every attribute, and the others to the first."""
         roles = list(self.bench.contrasts)
         return [
-            self._check(name, limit, role)
-            for name, limit in limits.items()
-            for role in (roles if name in (ATTACK, AUC) else roles[:1])
+            self._check(criterion, limit, role)
+            for criterion, limit in limits.items()
+            for role in (roles if criterion.role == "private" else roles[:1])
         ]
 
     def against_certificate(
@@ -67,72 +67,65 @@ class Checker:
         """A certified limit stands if these rows are about its attribute and its groups, and do not refute it."""
         checks = []
         for name, limit in certificate.limits.items():
-            role = "private" if name == ATTACK and certified.private else "sensitive"
+            criterion = CRITERIA[name]
+            role = certified.role_for(criterion) or ""
             attribute = getattr(certified, role)
-            role = (
-                role
-                if role in self.bench.contrasts
-                else next(iter(self.bench.contrasts), "")
-            )
-            if not role or (name == ODDS and self.bench.roles.target is None):
+            if role not in self.bench.contrasts:
+                role = next(iter(self.bench.contrasts), "")
+            if role and not (
+                criterion.true_classes and self.bench.roles.target is None
+            ):
+                checks.append(
+                    _with_certificate(
+                        self._check(criterion, limit, role), attribute, samples, role
+                    )
+                )
+            else:
                 checks.append(
                     Check(
-                        certificate.subject(name),
+                        criterion,
+                        certificate.attributes[name],
                         limit,
                         Estimate(math.nan),
                         0,
                         is_proven=True,
                     )
                 )
-            else:
-                checks.append(
-                    _with_certificate(
-                        self._check(name, limit, role), attribute, samples, role
-                    )
-                )
         return checks
 
-    def _check(self, name: str, limit: float, role: str) -> Check:
+    def _check(self, criterion: Criterion, limit: float, role: str) -> Check:
         bench = self.bench
-        contrast = bench.contrasts[role]
-        if name == ODDS and bench.roles.target:
-            contrast = contrast.within(bench.roles.target, bench.sample.y)
-        if self.outcomes is not None and name != AUC:
-            estimate = self.outcomes.worst_gap(
-                contrast, bench.counted, in_sets=name == ATTACK or not self.by_class
+        contrast = bench.contrasts[role].within(
+            criterion, bench.roles.target, bench.sample.y
+        )
+        if self.outcomes is not None and criterion != AUC:
+            in_sets = criterion.compares_sets or not self.by_class
+            distance = self.outcomes.worst_gap(
+                contrast, bench.counted, criterion.comparison, in_sets
             )
+            estimate = _in_units(criterion, distance)
+        elif criterion == AUC:
+            assert self.attackers is not None
+            estimate = self.attackers.worst_auc(contrast)
         else:
             assert self.attackers is not None
-            estimate = (
-                self.attackers.worst_auc(contrast)
-                if name == AUC
-                else self.attackers.worst_gap(contrast)
-            )
+            distances = [self.attackers.worst_gap(contrast, criterion.comparison)]
             if role == next(iter(bench.contrasts)):
-                metrics = [
-                    each.metrics for each in self.performances if each.is_audited
+                name = f"{criterion.name}_gap"
+                distances += [
+                    each.metrics[name]
+                    for each in self.performances
+                    if each.is_audited and name in each.metrics
                 ]
-                estimate = worst_of(
-                    [
-                        estimate,
-                        *(
-                            each[f"{name}_gap"]
-                            for each in metrics
-                            if f"{name}_gap" in each
-                        ),
-                    ]
-                )
-        if name == ATTACK:
-            value, low, high = (
-                (1 + gap) / 2 for gap in (estimate.value, estimate.low, estimate.high)
-            )
-            estimate = Estimate(value, low, high, estimate.undefined)
+            estimate = _in_units(criterion, worst_of(distances))
         return Check(
-            f"the {_TITLES[name]} for {contrast.description}",
-            limit,
-            estimate,
-            len(bench.counted),
+            criterion, contrast.description, limit, estimate, len(bench.counted)
         )
+
+
+def _in_units(criterion: Criterion, distance: Estimate) -> Estimate:
+    low, high = sorted(map(criterion.figure, (distance.low, distance.high)))
+    return Estimate(criterion.figure(distance.value), low, high, distance.undefined)
 
 
 def _with_certificate(
@@ -145,7 +138,7 @@ def _with_certificate(
             name for at, name in enumerate(frame.columns) if at not in recognised
         ]:
             other = (
-                f"{others[0]!r}" if isinstance(others[0], str) else "another attribute"
+                repr(others[0]) if isinstance(others[0], str) else "another attribute"
             )
             return replace(
                 check,

@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fairneck.criteria import MOST_OUTCOMES_IN_SETS, Comparison, events
 from fairneck.data.attributes import MAX_GROUPS
 from fairneck.data.contrasts import Contrast
 from fairneck.data.sample import Rows
 from fairneck.io.cells import distinct_labels
 from fairneck.maths.margins import sampling_margin
-from fairneck.maths.rates import CONFIDENCE, Estimate, largest_gap
-
-# Up to this many values, every set of them is tried.
-FEW_VALUES = 8
+from fairneck.maths.rates import CONFIDENCE, Estimate
 
 
 @dataclass(frozen=True)
@@ -50,35 +48,32 @@ class Outcomes:
         )
 
     def worst_gap(
-        self, contrast: Contrast, rows: Rows, in_sets: bool = True
+        self,
+        contrast: Contrast,
+        rows: Rows,
+        comparison: Comparison,
+        in_sets: bool = True,
     ) -> Estimate:
-        """The largest gap in the rate of any set of values, or of any one value."""
+        """The largest distance between groups in the rate of any set of values, or of any one value."""
         contrast = contrast.take(rows)
-        counts = [
-            view.count(self.codes[rows], len(self.names)) for view in contrast.views
+        n_values = len(self.names)
+        strata = [
+            stratum
+            for view in contrast.views
+            for stratum in view.count(self.codes[rows], n_values)
         ]
-        tries_all_sets = in_sets and len(self.names) <= FEW_VALUES
-        events = (
-            all_sets(len(self.names))
-            if tries_all_sets
-            else np.eye(len(self.names), dtype=np.int64)
-        )
-        strata = [stratum for view in counts for stratum in view]
-        n_comparisons = sum(len(each) * (len(each) - 1) for each in strata) * len(
-            events
-        )
+        tries_all_sets = in_sets and n_values <= MOST_OUTCOMES_IN_SETS
+        sets = events(max(2, n_values), tries_all_sets)[:, :n_values]
+        n_comparisons = sum(len(each) * (len(each) - 1) for each in strata) * len(sets)
         gaps = [
-            largest_gap(each @ events.T, each.sum(axis=1, keepdims=True), n_comparisons)
+            comparison.estimate(
+                each @ sets.T, each.sum(axis=1, keepdims=True), n_comparisons
+            )
             for each in strata
         ]
         if in_sets and not tries_all_sets:
             gaps += [_total_variation(each, n_comparisons) for each in strata]
         return replace(worst_of(gaps), undefined=contrast.why_undefined() or "")
-
-
-def all_sets(n_values: int) -> NDArray[np.int64]:
-    """(sets, values). The first value is in none, since a set and its complement have one gap."""
-    return (np.arange(2, max(3, 2**n_values), 2)[:, None] >> np.arange(n_values)) & 1
 
 
 def worst_of(estimates: list[Estimate]) -> Estimate:

@@ -12,9 +12,9 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 
-from fairneck.data.features import Features
 from fairneck.data.sample import Rows
 from fairneck.data.schema import FARTHEST, Schema
+from fairneck.models.features import Features
 from fairneck.openmp import lightgbm_threads, load_lightgbm
 
 Matrix = NDArray[np.float32]
@@ -40,7 +40,7 @@ def dense_with_schema(
 ) -> tuple[Matrix, Schema]:
     schema = Schema.fit(frame.take(rows), withheld or {}, {}, for_learning=False)
     gaps = [at for at, column in enumerate(schema.numbers) if column.has_gaps]
-    return Features([], gaps, schema.class_counts, clip=FARTHEST)(
+    return Features([], gaps, schema.class_counts, clip=FARTHEST).features(
         schema.read(frame)
     ), schema
 

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from sklearn.linear_model import RidgeCV
 
 from fairneck.data.attributes import Attribute, Groups
-from fairneck.data.features import CLIP
 from fairneck.data.schema import Schema
 from fairneck.data.variables import UNKNOWN
 from fairneck.errors import InputError
@@ -18,6 +17,7 @@ from fairneck.evaluation.attacks import Sides
 from fairneck.evaluation.confusion import Confusion
 from fairneck.evaluation.learners import Floats, Matrix, fit_classifier, fit_regressor
 from fairneck.maths.rates import CONFIDENCE, Estimate
+from fairneck.models.features import CLIP
 
 _RESAMPLES = 1000
 _RANDOM_FEATURES = 256

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import torch
+import scipy.linalg
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
@@ -11,6 +11,7 @@ from fairneck.maths.margins import Floats
 
 _CALIBRATION_ROWS = 10_000
 _WIDE = 512
+_PENALTIES = np.logspace(-3, 3, 19)
 _ABSENT_CLASS = -20.0
 
 
@@ -73,39 +74,37 @@ def _ridge(
     inputs: NDArray[np.float32], targets: Floats, weights: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """Ridge regression with its penalty chosen by generalised cross-validation."""
-    shares, n_rows = weights / weights.sum(), len(inputs)
-    centre, level = (
-        np.einsum("r,rc->c", shares.astype(np.float32), inputs),
-        (shares[:, None] * targets).sum(axis=0),
-    )
-    root = torch.from_numpy(np.sqrt(shares * n_rows))[:, None]
-    centred, errors = (
-        torch.from_numpy(inputs - centre).mul_(root.float()),
-        torch.from_numpy(targets - level) * root,
-    )
+    n_rows = len(inputs)
+    shares = weights / weights.sum()
+    centre = shares.astype(np.float32) @ inputs
+    level = shares @ targets
+    root = np.sqrt(shares * n_rows)[:, None]
+    centred = (inputs - centre) * root.astype(np.float32)
+    errors = (targets - level) * root
+
     # For wide embeddings this is most of the work, and the least penalty is above float32's error.
     gram = centred.T @ centred
-    spectrum, basis = (
-        each.double()
-        for each in torch.linalg.eigh(gram if len(gram) > _WIDE else gram.double())
+    spectrum, basis = scipy.linalg.eigh(
+        gram if len(gram) > _WIDE else gram.astype(np.float64), driver="evd"
     )
-    spectrum, rotated = spectrum.clamp(min=0), centred @ basis.float()
-    pull = (rotated.T @ errors.float()).double()
-    penalized = (
-        spectrum + n_rows * torch.logspace(-3, 3, 19, dtype=torch.float64)[:, None]
-    )
-    explained = ((2 - spectrum / penalized) / penalized) @ pull.square().sum(1)
-    freedom = (n_rows - 1 - (spectrum / penalized).sum(1)).clamp(min=1)
+    spectrum = spectrum.astype(np.float64).clip(0)
+    rotated = centred @ basis.astype(np.float32)
+    pull = (rotated.T @ errors.astype(np.float32)).astype(np.float64)
+
+    penalized = spectrum + n_rows * _PENALTIES[:, None]
+    explained = ((2 - spectrum / penalized) / penalized) @ np.square(pull).sum(axis=1)
+    freedom = (n_rows - 1 - (spectrum / penalized).sum(axis=1)).clip(1)
     inverse = (
-        1 / penalized[((errors.square().sum() - explained) / freedom.square()).argmin()]
+        1 / penalized[((np.square(errors).sum() - explained) / freedom**2).argmin()]
     )
     rotated_weight = inverse[:, None] * pull
-    fitted = rotated @ rotated_weight.float()
+    fitted = rotated @ rotated_weight.astype(np.float32)
+
     # The mean's own leverage is left in: without it, a row's score would encode its label.
-    leverage = (rotated.square_() @ inverse.float())[:, None].clamp(max=0.99)
-    weight = (basis @ rotated_weight).numpy()
+    leverage = (np.square(rotated) @ inverse.astype(np.float32))[:, None].clip(max=0.99)
+    weight = basis @ rotated_weight
     return (
         weight,
         level - centre @ weight,
-        ((fitted - leverage * errors) / (1 - leverage) / root).numpy() + level,
+        (fitted - leverage * errors) / (1 - leverage) / root + level,
     )

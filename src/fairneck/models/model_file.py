@@ -1,77 +1,50 @@
-"""The model file: safetensors arrays, with versioned JSON in the header. docs/deploying.md describes it."""
+"""The model file: safetensors arrays, with versioned JSON records in the header. docs/deploying.md describes it."""
 
 import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+import numpy as np
 import safetensors
 import safetensors.numpy
 
-from fairneck.certificates.certificate import Certificate
-from fairneck.data.overlap import Sketch
-from fairneck.data.roles import Roles
-from fairneck.data.schema import Schema
+from fairneck.data.schema import Table
 from fairneck.errors import InputError
-from fairneck.estimators.codec import Arrays, decode, encode
-from fairneck.maths.margins import Floats
-from fairneck.networks.model import Encoder, Probe, Rule
-from fairneck.neural.backbone import Backbone
-from fairneck.objectives import settings
-from fairneck.objectives.budget import Budget
+from fairneck.models.fitted import Fitted
+from fairneck.models.migration import Arrays, from_format_1
+from fairneck.models.noise import seeded_noise
+from fairneck.models.records import FileRecord, from_record, to_record
 
 FORMAT_VERSION = 2
 MAX_BYTES = 8 << 30
-_OBJECTIVES: dict[str, Any] = {
-    "Budget": Budget,
-    **{each.__name__: each for each in settings.METHODS},
-}
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """The result of `fit`. `seed` governed training and evaluation; release noise never uses it.
-
-    `id_column` is None if fit had no ids, and empty if they had no name.
-    """
-
-    schema: Schema
-    roles: Roles
-    model: Encoder | Probe | Rule
-    backbone: Backbone | None
-    fingerprint: str
-    id_column: str | None
-    image_column: str
-    certificate: Certificate | None
-    sketch: Sketch
-    seed: int
-    rows: dict[str, int]
-    collapsed: bool
-    history: dict[str, Floats]
+# Enough different rows to reach each of a scorer's folds.
+_TRIAL_ROWS = 128
 
 
 @dataclass(frozen=True)
 class Contents:
+    """`parameters` are the estimator's settings, in the types of JSON."""
+
     parameters: dict[str, Any]
     fitted: Fitted
 
 
 def fingerprint(*parts: Any) -> str:
-    arrays: Arrays = {}
-    return _digest(json.dumps(encode(parts, arrays)), arrays)
+    """SHA-256 of some parts of a model."""
+    return checksum(*_encoded(to_record(list(parts))))
 
 
 def to_bytes(contents: Contents) -> bytes:
-    arrays: Arrays = {}
-    text = json.dumps(encode(contents, arrays))
+    text, arrays = _encoded(FileRecord(contents.parameters, to_record(contents.fitted)))
     header = {
         "format": "fairneck",
         "version": str(FORMAT_VERSION),
         "model": text,
-        "sha256": _digest(text, arrays),
+        "sha256": checksum(text, arrays),
     }
     return safetensors.numpy.save(arrays, header)
 
@@ -96,17 +69,17 @@ def read(path: Path) -> Contents:
         )
     with blaming(path):
         arrays = safetensors.numpy.load_file(path)
-        if _digest(header["model"], arrays) != header["sha256"]:
+        if checksum(header["model"], arrays) != header["sha256"]:
             raise ValueError("its checksum does not match")
-        contents: Contents = decode(
-            json.loads(
-                header["model"], object_hook=_upgraded if version == 1 else None
-            ),
-            Contents,
-            arrays,
+        data = (
+            from_format_1(header["model"], arrays)
+            if version == 1
+            else msgspec.json.decode(header["model"])
         )
-        contents.parameters["objective"] = _objective(contents.parameters["objective"])
-    return contents
+        record = msgspec.convert(data, FileRecord, dec_hook=lambda _, key: arrays[key])
+        fitted: Fitted = from_record(record.fitted)
+        _try_out(fitted)
+    return Contents(record.parameters, fitted)
 
 
 @contextmanager
@@ -120,27 +93,54 @@ def blaming(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _upgraded(record: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 told True from 1."""
-    name = {"Column": "categories", "Variable": "keys"}.get(record.get("type", ""))
-    if name and not {"0", "1"} & set(record[name]):
-        record[name] = [
-            {"true": "1", "false": "0"}.get(key, key) for key in record[name]
-        ]
-    return record
-
-
-def _objective(data: Any) -> Any:
-    if not isinstance(data, dict):
-        return data
-    return _OBJECTIVES[data.pop("type")](
-        **{name: _objective(value) for name, value in data.items()}
-    )
-
-
-def _digest(text: str, arrays: Arrays) -> str:
+def checksum(text: str, arrays: Arrays) -> str:
     digest = hashlib.sha256(text.encode())
     for name, values in sorted(arrays.items()):
         digest.update(f"{name}{values.dtype.name}{values.shape}".encode())
         digest.update(values.tobytes())
     return digest.hexdigest()
+
+
+def _encoded(record: Any) -> tuple[str, Arrays]:
+    arrays: Arrays = {}
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray):
+            raise InputError(
+                f"A model file cannot hold the setting {value!r}. Give it as a number, a text or a list."
+            )
+        key = str(len(arrays))
+        arrays[key] = np.asarray(value, order="C")
+        return key
+
+    return msgspec.json.encode(record, enc_hook=encode).decode(), arrays
+
+
+def _try_out(fitted: Fitted) -> None:
+    """Answer some made-up rows now, so that parts which do not fit together fail here and not in use."""
+    fitted.reader.check()
+    if fitted.painter is not None:
+        _ = fitted.painter.decoder
+    schema = fitted.schema
+    model = fitted.model
+    rng = np.random.default_rng(0)
+    n_sensitive = (
+        len(fitted.roles.sensitive.first_groups) if fitted.roles.sensitive else 0
+    )
+    table = Table(
+        rng.standard_normal((_TRIAL_ROWS, len(schema.numbers)), dtype=np.float32),
+        rng.integers(
+            schema.class_counts,
+            size=(_TRIAL_ROWS, len(schema.categories)),
+            dtype=np.int32,
+        ),
+        sensitive=np.zeros((_TRIAL_ROWS, n_sensitive), dtype=np.float32),
+    )
+    with np.errstate(all="ignore"):
+        answers = model.apply(table, seeded_noise(rng))
+    if not np.isfinite(answers).all():
+        raise ValueError("its answers are not numbers")
+    if model.decides and answers.shape[1] != len(fitted.classes):
+        raise ValueError("the answers do not match the classes")

@@ -5,22 +5,40 @@ import os
 
 import numpy as np
 import pyarrow as pa
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from scipy.special import ndtri
 
+from fairneck.data.schema import Table
 from fairneck.errors import InputError
 from fairneck.maths.ciphers import BLOCK, cmacs, expanded
+from fairneck.models.protocol import Noise
 
 LEAST_KEY_BYTES = 16
 
 
-def fresh_noise(n_rows: int, width: int) -> Tensor:
+def fresh_noise(rows: slice, width: int) -> NDArray[np.float64]:
+    n_draws = (rows.stop - rows.start) * width
     # AES stretches a fresh key faster than the operating system draws bytes.
-    blocks = expanded(
-        os.urandom(32), np.zeros((1, BLOCK), np.uint8), -(-n_rows * width // 2)
-    )
-    return _gaussian(blocks.view("<u8")[0, : n_rows * width].reshape(n_rows, width))
+    blocks = expanded(os.urandom(32), np.zeros((1, BLOCK), np.uint8), -(-n_draws // 2))
+    return _gaussian(blocks.view("<u8")[0, :n_draws].reshape(-1, width))
+
+
+def seeded_noise(rng: np.random.Generator) -> Noise:
+    """For measuring only: whoever knows the seed can take this noise off."""
+    return lambda rows, width: rng.standard_normal((rows.stop - rows.start, width))
+
+
+def noise_by_person(key: bytes, fingerprint: str, ids: pa.Array, table: Table) -> Noise:
+    """The same for the same key, model, person and row."""
+
+    def noise(rows: slice, width: int) -> NDArray[np.float64]:
+        part = table.take(rows)
+        words = part.words()
+        if part.sensitive is not None:
+            words = np.hstack([words, Table(part.sensitive, part.codes[:, :0]).words()])
+        return keyed_noise(key, fingerprint, ids[rows], words, width)
+
+    return noise
 
 
 def check_key(key: object, has_ids: bool) -> None:
@@ -43,7 +61,7 @@ def check_key(key: object, has_ids: bool) -> None:
 
 def keyed_noise(
     key: bytes, fingerprint: str, ids: pa.Array, words: NDArray[np.uint32], width: int
-) -> Tensor:
+) -> NDArray[np.float64]:
     """The AES-CMAC of the row's values (`words`, of fixed length per model) and the id, stretched by AES.
 
     Both keys derive from `key` and the model's `fingerprint`.
@@ -62,13 +80,6 @@ def keyed_noise(
     return _gaussian(expanded(keys[32:], tags, -(-width // 2)).view("<u8")[:, :width])
 
 
-def _gaussian(bits: NDArray[np.uint64]) -> Tensor:
-    """(width, rows). 52 bits a draw, far finer than the float32 released, so its low bits tell nothing."""
-    uniform = (
-        torch.from_numpy((bits >> np.uint64(12)).view(np.int64))
-        .double()
-        .add_(0.5)
-        .mul_(2.0**-51)
-        .sub_(1)
-    )
-    return uniform.erfinv_().mul_(2**0.5).T
+def _gaussian(bits: NDArray[np.uint64]) -> NDArray[np.float64]:
+    """52 bits a draw, far finer than the float32 released, so its low bits tell nothing."""
+    return np.asarray(ndtri(((bits >> np.uint64(12)).view(np.int64) + 0.5) * 2.0**-52))

@@ -8,18 +8,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from fairneck.data.features import Features
+from fairneck.criteria import ODDS
 from fairneck.data.images import Pixels, identify, new_store
 from fairneck.data.problem import Problem
-from fairneck.data.roles import ODDS
 from fairneck.data.sample import Rows
 from fairneck.data.schema import Table
 from fairneck.data.splits import Part
+from fairneck.models.features import Features
 from fairneck.neural.image_decoder import ImageDecoder
 from fairneck.neural.loop import train
 from fairneck.neural.predictor import Predictor, with_given
-from fairneck.neural.stacks import Options, set_up
+from fairneck.neural.stacks import schedule_for, set_up
 from fairneck.objectives.settings import Objective
+from fairneck.options import Options
 
 _THUMBNAIL = 16
 _CHUNK = 256
@@ -52,10 +53,13 @@ def augmented(
         ),
     )
 
-    # The table of a backbone that is being fine-tuned is blank. That of a frozen one holds its embeddings.
-    if not in_pixels or problem.table.numbers.any():
+    # While a backbone is being fine-tuned, the table has no columns. That of a frozen one holds its embeddings.
+    if problem.schema.columns:
         decoder, z = _fit_decoder(
-            problem, features(problem.table.take(problem.seen.rows)), sources, options
+            problem,
+            features.features(problem.table.take(problem.seen.rows)),
+            sources,
+            options,
         )
         assert isinstance(decoder, Predictor)
         _move_rows(
@@ -115,8 +119,8 @@ def _fit_decoder(
         decodes_images=bool(image_size),
     )
     schedule = replace(
-        own.schedule(
-            len(setup.fitting["inputs"]), 64 if image_size else 256, 400, 3e-3
+        schedule_for(
+            own, len(setup.fitting["inputs"]), 64 if image_size else 256, 400, 3e-3
         ),
         anneal=True,
     )

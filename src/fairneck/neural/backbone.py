@@ -3,8 +3,8 @@
 import hashlib
 import json
 import os
+import warnings
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,23 +16,13 @@ from torch import Tensor, nn
 
 from fairneck.data.images import MAX_SIZE, Pixels
 from fairneck.errors import InputError
+from fairneck.models.images import DEFAULT_BACKBONE, Architecture
 from fairneck.neural import ranks
 from fairneck.progress import counted
 
-DEFAULT_BACKBONE, DEFAULT_SIZE = "vit_small_patch14_dinov2.lvd142m", 126
+DEFAULT_SIZE = 126
 RAW_PIXELS = "pixels"
 _MOST_RAW_SIZE = 64
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """Enough to rebuild a backbone offline. `arguments` go to timm."""
-
-    name: str
-    arguments: dict[str, Any]
-    size: int
-    mean: list[float]
-    scale: list[float]
 
 
 class Backbone(nn.Module):
@@ -114,6 +104,23 @@ class Backbone(nn.Module):
         finally:
             self.cpu()
         return torch.cat(parts).numpy()
+
+    def to_onnx(self, input_name: str, opset: int) -> Any:
+        """The float32 network as an ONNX graph."""
+        size = self.architecture.size
+        with warnings.catch_warnings():
+            # The exporter warns of its own deprecations, which a user can do nothing about.
+            warnings.simplefilter("ignore")
+            program = torch.onnx.export(
+                self,
+                (torch.zeros(2, size, size, 3, dtype=torch.uint8), False),
+                input_names=[input_name],
+                dynamic_shapes=({0: torch.export.Dim.DYNAMIC}, None),
+                opset_version=opset,
+                verbose=False,
+            )
+        assert program is not None
+        return program.model_proto.graph
 
 
 def pretrained(

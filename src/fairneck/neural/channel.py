@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fairneck.maths import channel as plain
+
 LOG2_E = 1 / math.log(2)
 
 
@@ -35,10 +37,11 @@ class Channel:
         offset = (pull * self.mean + self.log_variance).sum(1, keepdim=True)
         return torch.cat([precision, pull, offset], dim=1)
 
-    def information_bound(self) -> Tensor:
-        """The bound of eq. 5.14 on I(Z; X) in nats, for the diagonal Gaussian prior that makes it least."""
-        spread = self.mean.var(-1, correction=0) + self.log_variance.exp().mean(-1)
-        return (spread.log() - self.log_variance.mean(-1)).sum(1) / 2
+    def to_numpy(self) -> plain.Channel:
+        """As (models, rows, latent) arrays."""
+        return plain.Channel(
+            self.mean.mT.cpu().numpy(), self.log_variance.mT.cpu().numpy()
+        )
 
 
 def statistics(points: Tensor) -> Tensor:

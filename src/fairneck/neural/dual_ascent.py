@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairneck.criteria import Criterion
 from fairneck.data.sample import Rows
 from fairneck.maths.margins import Floats
 from fairneck.maths.mixtures import separation
@@ -35,7 +36,6 @@ class Gauge:
         self, stack: Stack, rng: np.random.Generator, n_draws: int = _GAUGE_DRAWS
     ) -> Floats:
         """(models, strata, groups, groups), with zero for a pair that lacks rows."""
-        generator = torch.Generator().manual_seed(int(rng.integers(1 << 62)))
         n_strata, n_groups = self.sizes.shape
         counts = np.ceil(
             self.sizes.clip(1, _GAUGE_ROWS / min(n_groups * n_strata, 4))
@@ -49,12 +49,13 @@ class Gauge:
                     for group in present
                 ]
                 channels = [
-                    stack.encode(self.inputs[torch.from_numpy(rows)]) for rows in drawn
+                    stack.encode(self.inputs[torch.from_numpy(rows)]).to_numpy()
+                    for rows in drawn
                 ]
                 found = separation(
-                    channels, max(16, n_draws // len(present)), generator
+                    channels, max(16, n_draws // len(present)), rng
                 ).total_variation
-                distances[:, stratum, present[:, None], present] = found.cpu().numpy()
+                distances[:, stratum, present[:, None], present] = found
         return np.nan_to_num(distances, nan=1)
 
 
@@ -62,7 +63,11 @@ class Steering:
     """Raises a weight while its field's distance is above the member's aim, and lowers it while below."""
 
     def __init__(
-        self, gauges: dict[str, Gauge], aims: dict[str, Floats], loss: Loss, seed: int
+        self,
+        gauges: dict[Criterion, Gauge],
+        aims: dict[Criterion, Floats],
+        loss: Loss,
+        seed: int,
     ) -> None:
         """Each field's aims are (models, strata, groups, groups)."""
         self.gauges, self.aims = gauges, aims

@@ -15,19 +15,23 @@ from fairneck.data.images import Pixels
 from fairneck.data.sample import Sample
 from fairneck.io.atomic import replacing
 from fairneck.neural.backbone import RAW_PIXELS, Backbone
-from fairneck.neural.stacks import Options
+from fairneck.neural.devices import device_named
+from fairneck.options import Options
 
 _MEMORY_BYTES = 1 << 29
 _SHARD_IMAGES = 8192
 _remembered: OrderedDict[bytes, NDArray[np.float32]] = OrderedDict()
 
 
-def embedded(sample: Sample, backbone: Backbone | None, options: Options) -> Sample:
-    """The sample with its images' embeddings as X. A table is returned as it is."""
-    if backbone is None or sample.images is None:
-        return sample
+def embedded(sample: Sample, backbone: Backbone, options: Options) -> Sample:
+    """The sample with its images' embeddings as X."""
+    assert sample.images is not None
     values = _embeddings(
-        backbone, sample.images, options.device, options.work_dir, options.progress
+        backbone,
+        sample.images,
+        device_named(options.device),
+        options.work_dir,
+        options.progress,
     )
     return replace(sample, X=pd.DataFrame(values, index=sample.X.index, copy=False))
 

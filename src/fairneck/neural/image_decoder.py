@@ -3,13 +3,16 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, conv2d, pixel_shuffle
 
 from fairneck.neural.layers import StackedMLP
 from fairneck.neural.predictor import Batch, Outputs, unit_mean, usable_rows, with_given
 
+_PAINTED_ROWS = 256
 _HIDDEN = 256
 _FIRST_CHANNELS = 32
 # Each stage's output channels, and how much it enlarges the image.
@@ -67,6 +70,18 @@ class ImageDecoder(nn.Module):
                 )
             images.append(values.permute(0, 2, 3, 1)[:, : self.size, : self.size])
         return torch.stack(images)
+
+    @torch.no_grad()
+    def paint(
+        self, z: NDArray[np.float32], given: NDArray[np.float32] | None
+    ) -> NDArray[np.uint8]:
+        """From (rows, latent) to (rows, size, size, 3), for a decoder of one model."""
+        parts = []
+        for start in range(0, len(z), _PAINTED_ROWS):
+            rows = slice(start, start + _PAINTED_ROWS)
+            own = None if given is None else torch.from_numpy(given[rows])
+            parts.append(self.logits(torch.from_numpy(z[rows]).T[None], own)[0])
+        return (255 * torch.cat(parts).sigmoid()).round().byte().numpy()
 
     def targets(self, given: Tensor | None, weights: Tensor) -> Batch:
         entries = {"decoder.weights": unit_mean(usable_rows(given, weights))}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fairneck.data.roles import ATTACK, ODDS, PARITY
+from fairneck.criteria import ATTACK, ODDS, PARITY, Criterion
 from fairneck.neural.compression import INNER_DRAWS, inner_information, vamp_divergence
 from fairneck.neural.image_decoder import ImageDecoder
 from fairneck.neural.leak import leaks, squared_mmd
@@ -24,7 +24,7 @@ class Loss:
     def __init__(
         self,
         objectives: Sequence[Objective],
-        contrasts: dict[str, tuple[int, int]],
+        contrasts: dict[Criterion, tuple[int, int]],
         device: torch.device,
     ) -> None:
         """`contrasts` gives the (strata, groups) of each column of the batch's "cells"."""

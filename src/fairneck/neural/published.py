@@ -10,22 +10,27 @@ import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from fairneck.data.features import Features
+from fairneck.cores import is_under_torchrun
 from fairneck.data.problem import Problem
 from fairneck.data.roles import Roles
-from fairneck.data.schema import FARTHEST
+from fairneck.data.schema import FARTHEST, Schema
 from fairneck.maths.margins import Floats
+from fairneck.models.features import Features
+from fairneck.models.gaussian import GaussianEncoder, Probe
+from fairneck.models.images import ImageReader, Painter
 from fairneck.models.linear import class_scores
-from fairneck.networks.model import Encoder, Probe
-from fairneck.neural import ranks
+from fairneck.models.readers import Reader
 from fairneck.neural.augmentation import augmented
 from fairneck.neural.backbone import Backbone
+from fairneck.neural.devices import device_named
 from fairneck.neural.embedding import embedded
+from fairneck.neural.freezing import frozen_encoder, frozen_painter, frozen_reader
 from fairneck.neural.loop import Schedule, Trained, train
 from fairneck.neural.memory import members_that_fit
 from fairneck.neural.stack import Stack
-from fairneck.neural.stacks import Options, Setup, check_needs, set_up, switches
+from fairneck.neural.stacks import Setup, check_needs, schedule_for, set_up, switches
 from fairneck.objectives.settings import Method, Objective
+from fairneck.options import Options
 
 _SAMPLE_ROWS = 20_000
 # Below this many nats about X, no model can use Z.
@@ -36,8 +41,9 @@ _COLLAPSED_INFORMATION = 0.005
 class Member:
     """`problem` is the one that it was trained on: with any added rows, and its own backbone's embeddings."""
 
-    encoder: Encoder
-    backbone: Backbone | None
+    encoder: GaussianEncoder
+    painter: Painter | None
+    reader: Reader
     problem: Problem
     collapsed: bool
     diverged: bool
@@ -49,7 +55,7 @@ def fit_methods(
     seeds: Sequence[int],
     problem: Problem,
     options: Options,
-    backbone: Backbone | None,
+    reader: Reader,
     fine_tune: bool,
 ) -> list[Member]:
     """One encoder per method, with first weights from its seed. Methods of one structure train as one stack."""
@@ -66,7 +72,7 @@ def fit_methods(
         )
         members |= zip(
             positions,
-            _fit_stack(chosen, own_seeds, problem, options, backbone, fine_tune),
+            _fit_stack(chosen, own_seeds, problem, options, reader, fine_tune),
             strict=True,
         )
     return [members[at] for at in range(len(methods))]
@@ -77,9 +83,10 @@ def _fit_stack(
     seeds: list[int],
     problem: Problem,
     options: Options,
-    backbone: Backbone | None,
+    reader: Reader,
     fine_tune: bool,
 ) -> list[Member]:
+    backbone = reader.backbone if isinstance(reader, ImageReader) else None
     first, trunk, checkpoint = objectives[0], None, None
     features = (
         Features([], [], [], clip=FARTHEST)
@@ -88,7 +95,7 @@ def _fit_stack(
     )
     if backbone is not None and fine_tune:
         trunk = Backbone(backbone.architecture, copy.deepcopy(backbone.network))
-        trunk.is_shared = ranks.are_launched()
+        trunk.is_shared = is_under_torchrun()
         run = (
             objectives,
             seeds,
@@ -109,8 +116,7 @@ def _fit_stack(
             options,
             in_pixels=fine_tune or (backbone is not None and first.beta3 > 0),
         )
-    table = problem.table.take(problem.seen.rows)
-    inputs = table.numbers[:, :0] if fine_tune else features(table)
+    inputs = features.features(problem.table.take(problem.seen.rows))
     latent = (
         default_latent(problem, first)
         if backbone is None
@@ -132,7 +138,9 @@ def _fit_stack(
     )
     schedule = _schedule(setup, options, fine_tune)
     size, members = (
-        members_that_fit(setup.shape, schedule.batch_size, options.device),
+        members_that_fit(
+            setup.shape, schedule.batch_size, device_named(options.device)
+        ),
         [],
     )
     for start in range(0, len(objectives), size):
@@ -154,7 +162,7 @@ def _fit_stack(
             features,
             problem,
             options,
-            backbone,
+            reader,
         )
     return members
 
@@ -166,49 +174,48 @@ def _members(
     features: Features,
     problem: Problem,
     options: Options,
-    backbone: Backbone | None,
+    reader: Reader,
 ) -> list[Member]:
-    stack, inputs = trained.stack.cpu(), setup.fitting["inputs"].cpu().numpy()
+    stack = trained.stack.cpu()
+    inputs = setup.fitting["inputs"].cpu().numpy()
+    roles = problem.cohort.roles
     if not objectives[0].one_hot:
-        _ignore_first_groups(stack, objectives[0], problem.cohort.roles)
-    if stack.trunk is not None:
-        backbone, stack.trunk = stack.trunk, None
+        _ignore_first_groups(stack, objectives[0], roles)
+    if stack.trunk is not None and isinstance(reader, ImageReader):
+        backbone = stack.trunk
+        stack.trunk = None
         sample = embedded(
             problem.cohort.sample, backbone, replace(options, work_dir=None)
         )
         backbone.is_shared = False
+        reader = frozen_reader(backbone, reader.column)
+        schema = Schema.unscaled(sample.X.shape[1])
+        table = schema.table(sample)
         problem = replace(
             problem,
             cohort=replace(problem.cohort, sample=sample),
-            table=problem.schema.table(sample),
+            schema=schema,
+            table=table,
         )
         inputs = np.hstack([problem.table.numbers[problem.fitting.rows], inputs])
-    information = stack.encode(
-        torch.from_numpy(inputs[:: 1 + len(inputs) // 2048])
-    ).information_bound()
+    some_rows = torch.from_numpy(inputs[:: 1 + len(inputs) // 2048])
+    with np.errstate(all="ignore"):
+        information = stack.encode(some_rows).to_numpy().information_bound()
     members = []
     for at, objective in enumerate(objectives):
         ran = ~np.isnan(trained.training_loss[at])
-        history = {
-            "training_loss": trained.training_loss[at, ran],
-            "validation_loss": trained.validation_loss[at, ran],
-        }
-        encoder = Encoder(
-            features,
-            stack.select([at]),
-            objective.reads_sensitive,
-            float(objective.gamma),
-            objective.decoder_given == "sensitive",
-        )
-        collapsed = not information[at] > _COLLAPSED_INFORMATION
         members.append(
             Member(
-                encoder,
-                backbone,
+                frozen_encoder(stack, at, features, objective),
+                frozen_painter(stack, at, objective, roles),
+                reader,
                 problem,
-                collapsed,
-                bool(trained.diverged[at]),
-                history,
+                collapsed=not information[at] > _COLLAPSED_INFORMATION,
+                diverged=bool(trained.diverged[at]),
+                history={
+                    "training_loss": trained.training_loss[at, ran],
+                    "validation_loss": trained.validation_loss[at, ran],
+                },
             )
         )
     return members
@@ -246,8 +253,11 @@ def _ignore_first_groups(stack: Stack, objective: Objective, roles: Roles) -> No
 def _schedule(setup: Setup, options: Options, fine_tune: bool) -> Schedule:
     n_rows = len(setup.fitting["inputs"])
     if "pixels" in setup.fitting:
-        schedule = options.schedule(
-            n_rows, 64, n_steps=min((5 if fine_tune else 20) * -(-n_rows // 64), 20_000)
+        schedule = schedule_for(
+            options,
+            n_rows,
+            64,
+            n_steps=min((5 if fine_tune else 20) * -(-n_rows // 64), 20_000),
         )
     else:
         # Comparing groups takes large batches; otherwise small tables need small ones to get enough steps.
@@ -256,8 +266,11 @@ def _schedule(setup: Setup, options: Options, fine_tune: bool) -> Schedule:
             if setup.loss.contrasts
             else int(np.clip(2 ** round(np.log2(n_rows / 48)), 32, 1024))
         )
-        schedule = options.schedule(
-            n_rows, batch_size, n_steps=min(200 * -(-n_rows // batch_size), 2000)
+        schedule = schedule_for(
+            options,
+            n_rows,
+            batch_size,
+            n_steps=min(200 * -(-n_rows // batch_size), 2000),
         )
     # What the user states is followed to the letter: a constant rate, for the whole network, as in the papers.
     share = (
@@ -275,7 +288,7 @@ def default_latent(problem: Problem, objective: Objective) -> int:
     return int(np.clip(n_columns // 8, 8, 32)) if objective.beta3 else 8
 
 
-def fit_probe(encoder: Encoder, problem: Problem, seed: int) -> Probe:
+def fit_probe(encoder: GaussianEncoder, problem: Problem, seed: int) -> Probe:
     """Fitted on sampled Z, where the objective placed the classes; it then reads the means."""
     target = problem.cohort.roles.target
     assert target is not None
@@ -283,10 +296,8 @@ def fit_probe(encoder: Encoder, problem: Problem, seed: int) -> Probe:
     rows = problem.fitting.rows[labels[problem.fitting.rows] >= 0]
     channel = encoder.channel(problem.table.take(rows))
     draws = int(np.clip(_SAMPLE_ROWS // max(1, len(rows)), 1, 20))
-    noise = torch.randn(
-        draws, *channel.mean.shape[1:], generator=torch.Generator().manual_seed(seed)
-    )
-    z = channel.sample(noise.double()).mT.flatten(0, 1).numpy()
+    noise = np.random.default_rng(seed).standard_normal((draws, *channel.mean.shape))
+    z = channel.sample(noise).reshape(-1, encoder.n_outputs)
     n_classes, weights = (
         len(target.combinations),
         problem.cohort.sample.row_weights[rows],

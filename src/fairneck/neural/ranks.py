@@ -7,6 +7,7 @@ its leak term, is that of the whole batch, and training goes as it would in one 
 import atexit
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
@@ -14,15 +15,12 @@ from torch import Tensor, distributed
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from fairneck.cores import is_first_rank
+from fairneck.errors import InputError
+from fairneck.neural.devices import device_named
+from fairneck.options import Options
+
 Value = TypeVar("Value")
-
-
-def are_launched() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
-
-
-def is_first() -> bool:
-    return not are_launched() or os.environ["RANK"] == "0"
 
 
 def join(device: torch.device) -> torch.device:
@@ -52,6 +50,19 @@ def all_agree(value: object) -> bool:
     values: list[object] = [None] * distributed.get_world_size()
     distributed.all_gather_object(values, value)
     return all(each == value for each in values)
+
+
+def agreed_options(options: Options, job: object) -> Options:
+    """Every rank takes the first one's seed, and leaves the files and the progress to it."""
+    device = join(device_named(options.device))
+    if not all_agree(job):
+        raise InputError(
+            "The ranks were given different rows or settings. Give each the whole table; fit splits each batch."
+        )
+    options = replace(options, device=str(device), seed=from_first(options.seed))
+    return (
+        options if is_first_rank() else replace(options, work_dir=None, progress=False)
+    )
 
 
 def average(gradients: Sequence[Tensor]) -> None:

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import hardtanh, softplus
 
+from fairneck.models.gaussian import LEAST_LOG_VARIANCE
 from fairneck.neural.backbone import Backbone
 from fairneck.neural.channel import Channel
 from fairneck.neural.image_decoder import ImageDecoder
 from fairneck.neural.layers import StackedMLP
 from fairneck.neural.predictor import Outputs, Predictor
 
-LEAST_LOG_VARIANCE = -12.0
 _CHUNK_ROWS = 4096
 _ADVERSARY_WIDTH = 64
 _FIRST_INPUT_NOISE = 0.1

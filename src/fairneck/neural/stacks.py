@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fairneck.criteria import PARITY, Criterion
 from fairneck.data.attributes import Attribute
-from fairneck.data.features import CLIP
 from fairneck.data.images import Pixels
 from fairneck.data.problem import Problem
-from fairneck.data.roles import PARITY
 from fairneck.data.sample import Rows
 from fairneck.errors import InputError
-from fairneck.networks.model import with_sensitive
+from fairneck.models.features import CLIP
+from fairneck.models.gaussian import with_sensitive
 from fairneck.neural.backbone import Backbone
+from fairneck.neural.devices import device_named
 from fairneck.neural.loop import Schedule
 from fairneck.neural.loss import LEAK_WEIGHTS, Loss, prepared
 from fairneck.neural.memory import free_bytes
@@ -27,37 +27,23 @@ from fairneck.neural.predictor import Batch, Outputs
 from fairneck.neural.renyi import log_variance_ceiling
 from fairneck.neural.stack import Shape, Stack
 from fairneck.objectives.settings import Objective
+from fairneck.options import Options
 
 
-@dataclass(frozen=True)
-class Options:
-    """The estimator's settings. None leaves a choice to the data."""
-
-    latent_dim: int | None
-    hidden: Sequence[int] | None
-    head_hidden: Sequence[int]
-    activation: str | None
-    batch_size: int | None
-    max_epochs: int | None
-    patience: int | None
-    learning_rate: float | None
-    device: torch.device
-    seed: int
-    progress: bool
-    work_dir: Path | None
-
-    def schedule(
-        self, n_rows: int, batch_size: int, n_steps: int, rate: float | None = None
-    ) -> Schedule:
-        """The arguments are the defaults. Without `rate`, it is the thesis's 0.001 at batch 64, scaled."""
-        batch_size = self.batch_size or min(batch_size, n_rows)
-        epochs = self.max_epochs or max(
-            2, math.ceil(n_steps / math.ceil(n_rows / batch_size))
-        )
-        rate = (
-            self.learning_rate or rate or 1e-3 * math.sqrt(min(batch_size, 1024) / 64)
-        )
-        return Schedule(batch_size, epochs, rate, self.patience)
+def schedule_for(
+    options: Options,
+    n_rows: int,
+    batch_size: int,
+    n_steps: int,
+    rate: float | None = None,
+) -> Schedule:
+    """The arguments are the defaults. Without `rate`, it is the thesis's 0.001 at batch 64, scaled."""
+    batch_size = options.batch_size or min(batch_size, n_rows)
+    epochs = options.max_epochs or max(
+        2, math.ceil(n_steps / math.ceil(n_rows / batch_size))
+    )
+    rate = options.learning_rate or rate or 1e-3 * math.sqrt(min(batch_size, 1024) / 64)
+    return Schedule(batch_size, epochs, rate, options.patience)
 
 
 @dataclass(frozen=True)
@@ -201,18 +187,20 @@ def set_up(
     def batch(rows: Rows) -> Batch:
         at = np.searchsorted(problem.seen.rows, rows)
         tensors: dict[str, Any] = {
-            name: torch.from_numpy(values[at]).to(options.device)
+            name: torch.from_numpy(values[at]).to(device_named(options.device))
             for name, values in arrays.items()
         }
         if images is not None and (image_size or trunk is not None):
-            tensors["pixels"] = _pixel_rows(images.take(rows), options.device)
+            tensors["pixels"] = _pixel_rows(
+                images.take(rows), device_named(options.device)
+            )
         return prepared(one, tensors)
 
     validation = (
         batch(problem.validation.rows) if len(problem.validation.rows) else None
     )
     loss, own_seeds = (
-        Loss(objectives, shapes, options.device),
+        Loss(objectives, shapes, device_named(options.device)),
         list(seeds or [options.seed] * len(objectives)),
     )
     return Setup(shape, own_seeds, trunk, loss, batch(problem.fitting.rows), validation)
@@ -241,7 +229,7 @@ def _arrays(
     problem: Problem,
     inputs: NDArray[np.float32],
     decodes_table: bool,
-) -> tuple[dict[str, NDArray[np.generic]], dict[str, tuple[int, int]]]:
+) -> tuple[dict[str, NDArray[np.generic]], dict[Criterion, tuple[int, int]]]:
     """The batch's arrays over the seen rows, and the shapes of the contrasts in its "cells"."""
     first, roles, sample, rows = (
         objectives[0],

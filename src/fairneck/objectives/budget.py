@@ -6,32 +6,35 @@ from typing import Literal
 
 from sklearn.base import BaseEstimator
 
-from fairneck.data.roles import ATTACK, FIELDS
+from fairneck.criteria import CRITERIA, Criterion
 from fairneck.errors import InputError
 
 Limit = float | Literal["lowest"] | None
 
 
-def in_units(field: str, distance: float) -> float:
-    """A total variation as the figure that `field` reports."""
-    return (1 + distance) / 2 if field == ATTACK else distance
-
-
-def as_distance(field: str, figure: float) -> float:
-    return 2 * figure - 1 if field == ATTACK else figure
-
-
 @dataclass(repr=False)
 class Budget(BaseEstimator):  # type: ignore[misc]
-    """A number is a promise: it is shown on held-out rows, or `fit` raises `BudgetError`.
+    """Limits on what a model may reveal.
 
-    "lowest" promises nothing: it takes the fairest candidate that is still useful.
+    A number is a promise: it is shown on held-out rows, or `fit` raises `BudgetError`. "lowest" promises nothing: it
+    takes the fairest candidate that is still useful.
 
-    Args:
-        demographic_parity: The largest gap between groups of S in the rate of any decision.
-        equalized_odds: The same, among people of the same class of the target.
-        attacker_accuracy: Any attacker's balanced accuracy on two groups of P (of S, if there is no P).
-        confidence: The probability with which each bound holds.
+    Parameters
+    ----------
+    demographic_parity : float or "lowest", optional
+        The largest gap between groups of S in the rate of any decision.
+    equalized_odds : float or "lowest", optional
+        The same, among people of one true class.
+    attacker_accuracy : float or "lowest", optional
+        Any attacker's balanced accuracy on two groups of P, or of S if there is no P. Chance is 0.5.
+    confidence : float, default=0.95
+        The probability with which each bound holds.
+
+    Examples
+    --------
+    >>> import fairneck as fn
+    >>> fn.Budget(demographic_parity=0.05, equalized_odds="lowest").limits
+    {'demographic_parity': 0.05}
     """
 
     demographic_parity: Limit = None
@@ -43,40 +46,44 @@ class Budget(BaseEstimator):  # type: ignore[misc]
     def lowest(
         cls, has_sensitive: bool, has_private: bool, confidence: float = 0.95
     ) -> "Budget":
-        """The default: each attribute that was named gets "lowest"."""
+        """Make the default budget, in which each attribute that was named gets "lowest"."""
         return cls(
-            "lowest" if has_sensitive else None,
-            None,
-            "lowest" if has_private else None,
-            confidence,
+            demographic_parity="lowest" if has_sensitive else None,
+            attacker_accuracy="lowest" if has_private else None,
+            confidence=confidence,
         )
 
     @property
-    def fields(self) -> list[str]:
-        return [field for field in FIELDS if getattr(self, field) is not None]
+    def criteria(self) -> list[Criterion]:
+        """The criteria that have a number or "lowest"."""
+        return [
+            criterion
+            for name, criterion in CRITERIA.items()
+            if getattr(self, name) is not None
+        ]
 
     @property
     def limits(self) -> dict[str, float]:
-        """The limits that are numbers."""
+        """The limits that are numbers, by name."""
+        stated = {
+            criterion.name: getattr(self, criterion.name) for criterion in self.criteria
+        }
         return {
-            field: float(getattr(self, field))
-            for field in self.fields
-            if getattr(self, field) != "lowest"
+            name: CRITERIA[name].check_limit(limit)
+            for name, limit in stated.items()
+            if limit != "lowest"
         }
 
     def check(self) -> None:
-        if not self.fields:
+        """Raise `InputError` if a setting is not valid."""
+        if not self.criteria:
             raise InputError(
                 "A Budget needs a limit, such as Budget(demographic_parity=0.05)."
             )
-        for field in self.fields:
-            limit, least = getattr(self, field), in_units(field, 0)
-            if limit != "lowest" and not (
-                isinstance(limit, Real) and least < float(limit) < 1
-            ):
+        for name, limit in self.limits.items():
+            if limit == CRITERIA[name].apart:
                 raise InputError(
-                    f"The limit on {field} must be 'lowest' or a fraction above {least:g} and below 1, such as "
-                    f"{least + 0.05:g}, not {limit!r}."
+                    f"A limit of {limit:g} on {name} limits nothing. Give a fraction, or 'lowest'."
                 )
         check_confidence(self.confidence)
 

@@ -13,7 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fairneck import figures
-from fairneck.certificates.certificate import TITLES, round_up
+from fairneck.certificates.certificate import round_up
+from fairneck.criteria import CRITERIA
 from fairneck.evaluation.tradeoffs import axes_of
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def render(report: "Report", show_rows: bool) -> str:
         report=report,
         pictures=pictures,
         labels=figures.LABELS,
-        titles=TITLES,
+        titles={name: criterion.title for name, criterion in CRITERIA.items()},
         show_rows=show_rows,
     )
 

@@ -5,6 +5,7 @@ import html
 import json
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -124,7 +125,7 @@ def provenance(
     sample: Sample,
     seed: int,
     rows: dict[str, int],
-    settings: dict[str, Any],
+    settings: Mapping[str, Any] | None,
     pos_label: Any = None,
 ) -> dict[str, Any]:
     favourable = {} if pos_label is None else {"pos_label": str(pos_label)}
@@ -137,7 +138,7 @@ def provenance(
             | {name: count for name, count in rows.items() if count},
             "settings": {
                 name: repr(value)
-                for name, value in settings.items()
+                for name, value in (settings or {}).items()
                 if value is not None
                 and value is not False
                 and value != ()
@@ -150,6 +151,8 @@ def provenance(
 
 def plain(value: Any) -> Any:
     """`value` in the types of JSON."""
+    if isinstance(value, Certificate):
+        value = value.to_dict()
     if dataclasses.is_dataclass(value):
         value = vars(value)
     if isinstance(value, pd.DataFrame):

@@ -2,8 +2,7 @@
 
 import math
 
-from fairneck.certificates.certificate import TITLES
-from fairneck.data.roles import ODDS, PARITY
+from fairneck.criteria import CRITERIA
 from fairneck.evaluation.audit import Findings, Leakage
 from fairneck.evaluation.usefulness import Performance
 
@@ -15,8 +14,8 @@ def describe(findings: Findings) -> list[str]:
         if "accuracy" in own.metrics or "r2" in own.metrics:
             sentences.append(_usefulness(own, others))
         gaps = [
-            f"{TITLES[name]} {own.metrics[f'{name}_gap']}"
-            for name in (PARITY, ODDS)
+            f"{each.title} {own.metrics[f'{name}_gap']}"
+            for name, each in CRITERIA.items()
             if f"{name}_gap" in own.metrics
         ]
         if gaps and len(own.groups) > 1:

@@ -1,7 +1,6 @@
 """Apply a saved model from file to file, a chunk of rows at a time."""
 
 import os
-import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,21 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from numpy.typing import NDArray
 
-from fairneck.data.attributes import Attribute, Variable
+from fairneck.data.attributes import Attribute
 from fairneck.data.row_order import OrderCheck
+from fairneck.data.variables import Variable
 from fairneck.errors import FairneckWarning, InputError
-from fairneck.estimators.base import FairEstimator, warn_of_drift
-from fairneck.estimators.classifier import FairClassifier
-from fairneck.estimators.encoder import FairEncoder
-from fairneck.estimators.loading import load
 from fairneck.io.atomic import check_local, check_outputs, new_folder, writing
 from fairneck.io.cells import name_key
 from fairneck.io.drafts import draft_folder
 from fairneck.io.files import (
     Dialect,
     explained,
-    image_paths,
     part_chunks,
     read_chunks,
     select,
@@ -32,6 +28,8 @@ from fairneck.io.files import (
 from fairneck.io.output import check_suffix, notice_beside, write_chunks, write_part
 from fairneck.io.parquet import Part, parts_of
 from fairneck.io.shuffling import shuffled
+from fairneck.models.fitted import Fitted, warn_of_drift
+from fairneck.models.model_file import read
 from fairneck.models.noise import check_key
 from fairneck.workflows.cluster import connected, results
 
@@ -68,7 +66,8 @@ def transform_file(
         id_column,
         key_path,
     )
-    if not isinstance(encoder := load(model), FairEncoder):
+    encoder = read(Path(model)).fitted
+    if encoder.model.decides:
         raise InputError(
             f"{model} is a classifier. Use fairneck predict, or fit without --classifier."
         )
@@ -94,33 +93,12 @@ def predict_file(
         shuffle,
         probabilities=probabilities,
     )
-    if not isinstance(classifier := load(model), FairClassifier):
+    classifier = read(Path(model)).fitted
+    if not classifier.model.decides:
         raise InputError(
             f"{model} is an encoder. Use fairneck transform, or fit with --classifier."
         )
     return _apply(job, classifier, Path(data), Path(out), cluster)
-
-
-def features_in(
-    estimator: FairEstimator, table: pd.DataFrame, path: Path
-) -> pd.DataFrame:
-    if estimator.fitted_.backbone is not None:
-        return image_paths(table, estimator.fitted_.image_column or "file", path)
-    names = list(estimator.columns_)
-    # The reader numbers a column that has no name.
-    unnamed = [
-        name
-        for name in table.columns
-        if re.fullmatch(r"column \d+", name) and name not in names
-    ]
-    if "" in names and len(unnamed) == 1:
-        table = table.rename(columns={unnamed[0]: ""})
-    # A model fitted on an array knows its columns by number, as they are named in a file saved from it.
-    return (
-        table[names]
-        if not estimator.fitted_.schema.has_names and set(names) <= set(table.columns)
-        else table
-    )
 
 
 def column_names(attribute: Attribute | None) -> list[str]:
@@ -177,102 +155,78 @@ class _Job:
         return key
 
     def outputs(
-        self,
-        estimator: FairEstimator,
-        chunks: Iterable[pd.DataFrame],
-        path: Path,
-        tally: _Tally,
+        self, fitted: Fitted, chunks: Iterable[pd.DataFrame], path: Path, tally: _Tally
     ) -> Iterator[pd.DataFrame]:
-        fitted = estimator.fitted_
         key = self.key()
-        reads_sensitive = (
-            isinstance(estimator, FairEncoder) and estimator.reads_sensitive_
-        )
         for chunk in chunks:
             kept = select(chunk, self.keep)
-            ids = select(chunk, [self.id_column]) if self.id_column else None
-            sensitive = (
-                select(chunk, column_names(fitted.roles.sensitive))
-                if reads_sensitive
-                else None
+            sample = fitted.gather(
+                fitted.reader.select(chunk, path, fitted.schema),
+                sensitive=select(chunk, column_names(fitted.roles.sensitive))
+                if fitted.model.reads_sensitive
+                else None,
+                ids=select(chunk, [self.id_column]) if self.id_column else None,
             )
-            sample = estimator._gather(
-                features_in(estimator, chunk, path), None, sensitive, None, ids
-            )
-            table = estimator._read(sample)
+            table = fitted.read(sample)
             tally.add(
                 len(table),
                 fitted.schema.drift(table),
                 fitted.schema.date_formats(sample.X),
             )
-            if isinstance(estimator, FairEncoder):
-                result = pd.DataFrame(
-                    estimator._release(sample, table, key),
-                    columns=estimator.get_feature_names_out(),
-                )
-            else:
-                assert isinstance(estimator, FairClassifier)
-                scores = estimator._decider.probabilities(table)
-                result = pd.DataFrame(
-                    {"prediction": estimator.classes_[scores.argmax(axis=1)]}
-                )
-                if self.probabilities:
-                    result[[f"probability_{label}" for label in estimator.classes_]] = (
-                        scores
-                    )
+            result = self._as_frame(fitted, fitted.apply(sample, table, key))
             if clash := [name for name in kept.columns if name in result.columns]:
                 raise InputError(
                     f"The output has its own column {clash[0]!r}. Rename it in the input, or do not --keep it."
                 )
             yield pd.concat([kept, result.set_axis(chunk.index)], axis=1)
 
+    def _as_frame(self, fitted: Fitted, output: NDArray[Any]) -> pd.DataFrame:
+        if not fitted.model.decides:
+            return pd.DataFrame(output, columns=fitted.z_names)
+        result = pd.DataFrame({"prediction": fitted.classes[output.argmax(axis=1)]})
+        if self.probabilities:
+            result[[f"probability_{label}" for label in fitted.classes]] = output
+        return result
 
-def _apply(
-    job: _Job, estimator: FairEstimator, data: Path, out: Path, cluster: Any
-) -> int:
+
+def _apply(job: _Job, fitted: Fitted, data: Path, out: Path, cluster: Any) -> int:
     tally = _Tally()
     if data.is_dir():
         with explained(data):
             parts = parts_of(data)
-        notice = _notice(
-            job, estimator, out, [] if job.shuffle else list(parts[0].keys)
-        )
-        _apply_to_parts(job, estimator, parts, out, notice, tally, cluster)
+        notice = _notice(job, fitted, out, [] if job.shuffle else list(parts[0].keys))
+        _apply_to_parts(job, fitted, parts, out, notice, tally, cluster)
     elif cluster is not None:
         check_local(data)
         raise InputError(
             f"A cluster works on a folder of Parquet parts, and {data} is not one. Split it, or use no cluster."
         )
     else:
-        notice = _notice(job, estimator, out, [])
-        _apply_to_file(job, estimator, data, out, notice, tally)
+        notice = _notice(job, fitted, out, [])
+        _apply_to_file(job, fitted, data, out, notice, tally)
     warn_of_drift(tally.drift, tally.n_rows)
     if notice:
         warnings.warn(notice, FairneckWarning, stacklevel=3)
     return tally.n_rows
 
 
-def _guarded(estimator: FairEstimator) -> list[list[Variable]]:
+def _guarded(fitted: Fitted) -> list[list[Variable]]:
     """The named columns of each attribute, and of the target."""
-    roles = estimator.fitted_.roles
+    roles = fitted.roles
     given = filter(None, (roles.sensitive, roles.private, roles.target))
     return [
         [variable for variable in role.variables if variable.name] for role in given
     ]
 
 
-def _order_check(job: _Job, estimator: FairEstimator) -> OrderCheck:
-    return OrderCheck(
-        _guarded(estimator), job.keep, job.id_column or estimator.fitted_.id_column
-    )
+def _order_check(job: _Job, fitted: Fitted) -> OrderCheck:
+    return OrderCheck(_guarded(fitted), job.keep, job.id_column or fitted.id_column)
 
 
-def _notice(
-    job: _Job, estimator: FairEstimator, out: Path, partitions: list[str]
-) -> str:
+def _notice(job: _Job, fitted: Fitted, out: Path, partitions: list[str]) -> str:
     """What the output holds beside what is certified."""
     guarded = {
-        name_key(variable.name) for role in _guarded(estimator) for variable in role
+        name_key(variable.name) for role in _guarded(fitted) for variable in role
     }
     if exposed := [
         name
@@ -290,13 +244,13 @@ def _notice(
         extras.append(f"its parts are split by {partitions}")
     if not extras:
         return ""
-    subject = "the predictions" if estimator.decides else "Z"
+    subject = "the predictions" if fitted.model.decides else "Z"
     return f"{out.name} is outside the certificate, which covers {subject} alone: {', and '.join(extras)}."
 
 
 def _apply_to_file(
     job: _Job,
-    estimator: FairEstimator,
+    fitted: Fitted,
     data: Path,
     out: Path,
     notice: str,
@@ -308,18 +262,18 @@ def _apply_to_file(
     if job.shuffle:
         with writing(out), draft_folder(out) as scratch:
             write_chunks(
-                shuffled(job.outputs(estimator, chunks, data, tally), scratch),
+                shuffled(job.outputs(fitted, chunks, data, tally), scratch),
                 out,
                 notice,
             )
     else:
-        checked = _order_check(job, estimator).watching(chunks)
-        write_chunks(job.outputs(estimator, checked, data, tally), out, notice)
+        checked = _order_check(job, fitted).watching(chunks)
+        write_chunks(job.outputs(fitted, checked, data, tally), out, notice)
 
 
 def _apply_to_parts(
     job: _Job,
-    estimator: FairEstimator,
+    fitted: Fitted,
     parts: list[Part],
     out: Path,
     notice: str,
@@ -332,7 +286,7 @@ def _apply_to_parts(
     digits = max(5, len(str(len(parts))))
     with new_folder(out, notice_beside(out, notice)) as draft:
         if not job.shuffle:
-            _check_order_of_parts(_order_check(job, estimator), parts, job.dialect)
+            _check_order_of_parts(_order_check(job, fitted), parts, job.dialect)
         # Parts that are still to be shuffled have names of their own.
         stem = "ordered" if job.shuffle else "part"
         targets = {
@@ -384,10 +338,10 @@ def _apply_to_part(job: _Job, task: tuple[Part, Path, str]) -> _Tally:
             f"A worker cannot see {out.parent.parent}. Write to a folder that all the workers share."
         )
     tally = _Tally()
-    estimator = load(job.model)
+    fitted = read(job.model).fitted
     try:
         write_part(
-            job.outputs(estimator, part_chunks(part, job.dialect), part.path, tally),
+            job.outputs(fitted, part_chunks(part, job.dialect), part.path, tally),
             out,
             notice,
         )

@@ -9,14 +9,16 @@ import pandas as pd
 
 from fairneck.certificates.certificate import Certificate
 from fairneck.certificates.verdict import decide
+from fairneck.criteria import MOST_OUTCOMES_IN_SETS
 from fairneck.data.attributes import MAX_GROUPS
 from fairneck.data.roles import ColumnTypes, feature_types
 from fairneck.data.sample import Sample, align, gather
 from fairneck.errors import InputError
 from fairneck.evaluation.audit import Bench, Findings, check_enough_people
 from fairneck.evaluation.checks import AUC, Checker, valid_limits
-from fairneck.evaluation.counting import FEW_VALUES, Outcomes
+from fairneck.evaluation.counting import Outcomes
 from fairneck.evaluation.learners import Matrix
+from fairneck.models.fitted import Fitted
 from fairneck.report import summary
 from fairneck.report.result import Gallery, Glimpse, Report, provenance
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 _GLIMPSE_ROWS = 1200
 _GALLERY_ROWS = 6
+_GALLERY_GROUPS = 4
 
 
 def audit(
@@ -50,7 +53,7 @@ def audit(
         limits: By "demographic_parity", "equalized_odds", "attacker_accuracy" or "attacker_auc". They set
             `verdict.status` to "met", "failed" or "inconclusive".
     """
-    limits = valid_limits(limits, has_target=y is not None)
+    checked = valid_limits(limits, has_target=y is not None)
     z, sample = _lined_up(
         "Z", Z, X, y, sensitive_features, private_features, ids, column_types
     )
@@ -59,13 +62,13 @@ def audit(
     attackers = bench.attackers(z)
     findings = bench.examine(z, attackers, has_raw=X is not None, progress=progress)
     checks = Checker(
-        bench, Outcomes.of(z, FEW_VALUES), attackers, findings.performances
-    ).against(limits)
+        bench, Outcomes.of(z, MOST_OUTCOMES_IN_SETS), attackers, findings.performances
+    ).against(checked)
     verdict = decide(checks, summary.describe(findings))
     if not limits:
         verdict = replace(verdict, headline=summary.leak_headline(findings))
     given = sample if X is None else replace(sample, X=pd.concat([z, sample.X], axis=1))
-    origin = provenance(given, random_state, findings.rows, limits, pos_label)
+    origin = provenance(given, random_state, findings.rows, limits or {}, pos_label)
     return Report(
         "Audit",
         verdict,
@@ -95,8 +98,8 @@ def audit_decisions(
         X: Other columns of the same rows. They serve only to notice copies, which count once.
         limits: By "demographic_parity", "equalized_odds" or "attacker_accuracy".
     """
-    limits = valid_limits(limits, has_target=y_true is not None)
-    if AUC in limits:
+    checked = valid_limits(limits, has_target=y_true is not None)
+    if AUC in checked:
         raise InputError(
             "Decisions have no ranking, so they have no AUC. Limit attacker_accuracy instead."
         )
@@ -124,9 +127,9 @@ def audit_decisions(
         sentences.append(
             "Accuracy is not measured, as the decisions are not written in the target's labels."
         )
-    verdict = decide(Checker(bench, outcomes, None).against(limits), sentences)
+    verdict = decide(Checker(bench, outcomes, None).against(checked), sentences)
     origin = provenance(
-        replace(sample, X=z), random_state, findings.rows, limits, pos_label
+        replace(sample, X=z), random_state, findings.rows, limits or {}, pos_label
     )
     return Report("Audit of decisions", verdict, origin, findings)
 
@@ -183,10 +186,11 @@ def report_on(
     It is scored on `test`, a mapping of the same arguments for new people, or else on the rows that `fit` kept
     for the certificate. The verdict fails if those rows refute a limit, or are about another attribute.
     """
-    own, fitted = (
-        estimator._gather(X, y, sensitive_features, private_features, ids),
-        estimator.fitted_,
-    )
+    # An audit alone does not need the estimators, and a caller who has one has loaded them already.
+    from fairneck.estimators.base import fitted_of
+
+    fitted = fitted_of(estimator)
+    own = fitted.gather(X, y, sensitive_features, private_features, ids)
     certificate, rows, parts = fitted.certificate, dict(fitted.rows), [own]
     if test is None:
         held_out = getattr(estimator, "certifying_rows_", np.empty(0, dtype=np.intp))
@@ -195,24 +199,24 @@ def report_on(
                 "There are no held-out rows to score on. Pass test=, or fit these rows with certify_fraction=0.2."
             )
         # In another order, the same positions would be rows that the model was fitted on.
-        estimator._read_unseen(own.take(held_out))
-        sample = estimator._embedded(own)
+        fitted.read_unseen(own.take(held_out))
+        sample = fitted.tabulate(own)
     else:
-        new = estimator._gather(
+        new = fitted.gather(
             *(
                 test.get(name)
                 for name in ("X", "y", "sensitive_features", "private_features", "ids")
             )
         )
-        estimator._read_unseen(new)
+        fitted.read_unseen(new)
         held_out, sample = (
             len(own) + np.arange(len(new)),
-            estimator._embedded(own).followed_by(estimator._embedded(new)),
+            fitted.tabulate(own).followed_by(fitted.tabulate(new)),
         )
         if certificate is None and (
             new.sensitive is not None or new.private is not None
         ):
-            certificate = estimator._certify(new, types=column_types)
+            certificate = fitted.certify(new, types=column_types)
         parts, rows["test"] = [own, new], len(new)
     del rows["given"]
     bench = Bench.of(
@@ -225,7 +229,7 @@ def report_on(
     )
     rng = np.random.default_rng(fitted.seed + 2)
     z = pd.DataFrame(
-        np.concatenate([estimator._for_evaluation(part, rng) for part in parts])
+        np.concatenate([fitted.output_to_measure(part, rng) for part in parts])
     )
     attackers = bench.attackers(z)
     findings = bench.examine(z, attackers, has_raw=True, progress=estimator.progress)
@@ -257,6 +261,7 @@ def report_on(
         glimpse=_glimpse(bench, attackers.exposure.numbers),
         gallery=_gallery(
             estimator,
+            fitted,
             parts[-1].take(
                 held_out[:_GALLERY_ROWS]
                 if test is None
@@ -266,34 +271,27 @@ def report_on(
     )
 
 
-def _gallery(estimator: Any, sample: Sample) -> Gallery | None:
-    decoder = None if estimator.decides else estimator.fitted_.model.stack.shape.decoder
-    if sample.images is None or decoder is None or not decoder.image_size:
+def _gallery(estimator: Any, fitted: Fitted, sample: Sample) -> Gallery | None:
+    if fitted.painter is None or sample.images is None:
         return None
-    attribute = estimator.decoder_attribute_
     values: dict[str, Any] = {"decoded": None}
-    if attribute is not None:
+    if fitted.painter.given:
+        attribute = getattr(fitted.roles, fitted.painter.given)
         values = dict(
-            list(zip(attribute.group_names, attribute.examples(), strict=True))[:4]
+            list(zip(attribute.group_names, attribute.examples(), strict=True))[
+                :_GALLERY_GROUPS
+            ]
         )
-    z = estimator._release(sample, estimator._read(sample), None)
-    return Gallery(
-        {
-            name: estimator.generate(
-                len(z), private_features=_repeated(row, len(z)), random_state=0
-            )
-            for name, row in values.items()
-        },
-        {"original": sample.images[:]}
-        | {
-            name: estimator.decode(z, private_features=_repeated(row, len(z)))
-            for name, row in values.items()
-        },
-    )
-
-
-def _repeated(row: list[Any] | None, count: int) -> pd.DataFrame | None:
-    return None if row is None else pd.DataFrame([row] * count)
+    z = fitted.apply(sample, fitted.read(sample))
+    generated = {}
+    reconstructed = {"original": sample.images[:]}
+    for name, row in values.items():
+        given = None if row is None else pd.DataFrame([row] * len(z))
+        generated[name] = estimator.generate(
+            len(z), private_features=given, random_state=0
+        )
+        reconstructed[name] = estimator.decode(z, private_features=given)
+    return Gallery(generated, reconstructed)
 
 
 def _glimpse(bench: Bench, z: Matrix) -> Glimpse | None:

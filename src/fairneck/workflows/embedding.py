@@ -1,18 +1,16 @@
 """Frozen features of images, to use as a table."""
 
 import os
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fairneck.data.images import Pixels, image_table
+from fairneck.data.images import image_table
 from fairneck.data.sample import gather
 from fairneck.estimators.checks import options_of
 from fairneck.estimators.encoder import FairEncoder
-from fairneck.neural.backbone import pretrained
-from fairneck.neural.embedding import embedded
+from fairneck.neural.freezing import pretrained_reader
 
 
 def embed(
@@ -28,9 +26,8 @@ def embed(
     settings = FairEncoder(
         image_size=image_size, device=device, work_dir=work_dir, progress=progress
     ).get_params()
-    options, sample = options_of(settings), gather(image_table(images))
-    network = pretrained(backbone, image_size, sample.X.iloc[0, 0])
-    pixels = Pixels.decode(
-        sample.X.iloc[:, 0], network.architecture.size, options.work_dir, progress
+    options = options_of(settings)
+    reader = pretrained_reader(
+        backbone, image_size, gather(image_table(images)).X.iloc[:, 0]
     )
-    return np.array(embedded(replace(sample, images=pixels), network, options).X)
+    return np.array(reader.tabulate(reader.gather(images, (), options), options).X)

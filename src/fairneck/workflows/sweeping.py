@@ -15,10 +15,11 @@ from sklearn.base import clone
 import fairneck
 from fairneck.certificates.certificate import Certificate
 from fairneck.certificates.verdict import Verdict
-from fairneck.data.roles import FIELDS
+from fairneck.cores import is_under_torchrun
+from fairneck.criteria import CRITERIA
 from fairneck.data.sample import Sample
 from fairneck.errors import BudgetError, InputError
-from fairneck.estimators.base import FairEstimator
+from fairneck.estimators.base import FairEstimator, adopt, fitted_of, fitter_for
 from fairneck.estimators.checks import objective_for
 from fairneck.estimators.fitting import Fitter, Outcome, certifying_rows
 from fairneck.estimators.loading import load
@@ -26,7 +27,8 @@ from fairneck.evaluation.alternatives import alternatives as fit_alternatives
 from fairneck.evaluation.audit import Bench
 from fairneck.evaluation.tradeoffs import axes_of, measure, pareto_front
 from fairneck.figures import LABELS
-from fairneck.neural import ranks
+from fairneck.models.fitted import Fitted
+from fairneck.models.readers import TableReader
 from fairneck.objectives.budget import Budget
 from fairneck.objectives.settings import Method
 from fairneck.progress import counted
@@ -65,22 +67,21 @@ class Frontier:
         `alternatives` adds rows for no mitigation, dropping
         the column, LEACE and, if it is installed, fairlearn.
         """
-        first = self.encoders[0]
-        new = first._gather(X, y, sensitive_features, private_features, ids)
-        first._read_unseen(new)
-        sample = first._embedded(self.sample).followed_by(first._embedded(new))
+        first = fitted_of(self.encoders[0])
+        new = first.gather(X, y, sensitive_features, private_features, ids)
+        first.read_unseen(new)
+        sample = first.tabulate(self.sample).followed_by(first.tabulate(new))
         bench = Bench.of(
-            sample,
-            first.fitted_.seed,
-            len(self.sample) + np.arange(len(new)),
-            first.fitted_.roles,
+            sample, first.seed, len(self.sample) + np.arange(len(new)), first.roles
         )
         if not bench.groups:
             raise InputError(
                 "A trade-off needs an attribute. Pass sensitive_features= or private_features= to sweep."
             )
         rows = []
-        for member in counted(len(self.encoders), "Evaluating", first.progress):
+        for member in counted(
+            len(self.encoders), "Evaluating", self.encoders[0].progress
+        ):
             estimator = self.encoders[member]
             row = {
                 "member": member,
@@ -88,7 +89,9 @@ class Frontier:
                 **_measure(estimator, bench, [self.sample, new], attack),
             }
             if certify:
-                row |= _bounds(estimator._certify(new, n_candidates=len(self.encoders)))
+                row |= _bounds(
+                    fitted_of(estimator).certify(new, n_candidates=len(self.encoders))
+                )
             rows.append(row)
         for name, performance, released in (
             fit_alternatives(bench) if alternatives else ()
@@ -201,7 +204,7 @@ def sweep(
         checkpoint: A folder for the fitted members. The same call then resumes where it was stopped.
         cluster: A Dask client or a scheduler's address, to share the members among its workers.
     """
-    if encoder.fine_tune and ranks.are_launched():
+    if encoder.fine_tune and is_under_torchrun():
         raise InputError(
             "torchrun shares one fit among its ranks. Share a sweep with cluster= (--cluster) instead."
         )
@@ -215,7 +218,7 @@ def sweep(
         for objective, _ in settings
     ]
     member_seeds = [seed for _, seed in settings]
-    fitter = members[0]._fitter(X, y, sensitive_features, private_features, ids)
+    fitter = fitter_for(members[0], X, y, sensitive_features, private_features, ids)
     sample, resolved = (
         fitter.sample,
         [
@@ -224,16 +227,16 @@ def sweep(
         ],
     )
     paths = _checkpoints(checkpoint, members, member_seeds, sample, fitter.options.seed)
+
     # A frozen backbone is the same for every member, so the checkpoints leave it out.
-    frozen = None if fitter.fine_tune else fitter.backbone
+    def with_reader(fitted: Fitted) -> Fitted:
+        return fitted if fitter.fine_tune else replace(fitted, reader=fitter.reader)
+
     done = {at for at, path in enumerate(paths) if path.exists()}
     for at in done:
         fitted = load(paths[at]).fitted_
-        members[at]._adopt(
-            Outcome(
-                replace(fitted, backbone=fitted.backbone or frozen),
-                certifying_rows(fitted, sample),
-            )
+        adopt(
+            members[at], Outcome(with_reader(fitted), certifying_rows(fitted, sample))
         )
     waiting = [at for at in range(len(members)) if at not in done]
     # Any member with a certificate of its own may be the one that is picked, so they all share the error.
@@ -258,14 +261,7 @@ def sweep(
                 if paths:
                     members[at].fitted_ = outcome.fitted
                     members[at].save(paths[at])
-                members[at]._adopt(
-                    replace(
-                        outcome,
-                        fitted=replace(
-                            outcome.fitted, backbone=outcome.fitted.backbone or frozen
-                        ),
-                    )
-                )
+                adopt(members[at], replace(outcome, fitted=with_reader(outcome.fitted)))
             done.update(jobs[number])
     refusals = [
         (budget, refused[at])
@@ -290,13 +286,15 @@ def _jobs(
 ) -> list[list[int]]:
     """The members that train together."""
     stacked = [at for at in waiting if isinstance(objectives[at], Method)]
-    most = (
-        1
-        if fitter.fine_tune
-        else _CUDA_STACK
-        if fitter.options.device.type == "cuda"
-        else _STACK
-    )
+    most = 1 if fitter.fine_tune else _STACK
+    if stacked and not fitter.fine_tune:
+        from fairneck.neural.devices import device_named
+
+        most = (
+            _CUDA_STACK
+            if device_named(fitter.options.device).type == "cuda"
+            else _STACK
+        )
     size = max(1, min(most, -(-len(stacked) // n_workers)))
     stacks = [stacked[start : start + size] for start in range(0, len(stacked), size)]
     return stacks + [[at] for at in waiting if isinstance(objectives[at], Budget)]
@@ -322,7 +320,7 @@ def _fit_job(
         outcomes
         if fitter.fine_tune
         else [
-            replace(each, fitted=replace(each.fitted, backbone=None))
+            replace(each, fitted=replace(each.fitted, reader=TableReader()))
             for each in outcomes
         ]
     )
@@ -368,7 +366,7 @@ def _describe(estimator: FairEstimator, seed: int | None) -> dict[str, Any]:
         {} if objective is None else objective.get_params(),
     )
     values = {
-        f"limit_{name}" if name in FIELDS else name: value
+        f"limit_{name}" if name in CRITERIA else name: value
         for name, value in values.items()
         if value is not None and name != "base"
     }
@@ -391,7 +389,9 @@ def _measure(
     estimator: FairEstimator, bench: Bench, parts: list[Sample], attack: bool
 ) -> dict[str, Any]:
     rng, judge = np.random.default_rng(bench.seed + 2), bench.judge
-    output = np.concatenate([estimator._for_evaluation(part, rng) for part in parts])
+    output = np.concatenate(
+        [fitted_of(estimator).output_to_measure(part, rng) for part in parts]
+    )
     released = bench.standardised(output)
     if judge and estimator.decides:
         decisions = judge.target.variables[0].codes(

@@ -74,6 +74,59 @@ class Graph:
         """A float32 value with `filling` in place of NaN."""
         return self("Where", self("IsNaN", value), np.float32(filling), value)
 
+    def softplus(self, value: str) -> str:
+        small = self("Exp", self("Neg", self("Abs", value)))
+        # ONNX has no log1p, and log(1 + x) would round a tiny x away and tie the lowest values.
+        tail = self(
+            "Where",
+            self("Less", small, 1e-8),
+            small,
+            self("Log", self("Add", small, 1.0)),
+        )
+        return self("Add", self("Max", value, 0.0), tail)
+
+    def one_hot(self, codes: str, width: int) -> str:
+        return self.cast(
+            self("Equal", codes, np.arange(width, dtype=np.int64)), np.float32
+        )
+
+    def normal_noise(self, like: str, width: int) -> str:
+        """Box-Muller on the caller's entropy, in the shape of `like`.
+
+        The runtime seeds its own generator from the clock, which an attacker can search. So entropy is a required
+        input, and the runtime's numbers are only added to it, in case the caller passes a constant.
+        """
+        entropy = self(
+            "Div",
+            self.cast(self.input("entropy", np.uint32, 2 * width), np.float64),
+            2.0**32,
+        )
+        uniforms = []
+        for half in np.arange(2 * width).reshape(2, -1):
+            # Reshaping refuses entropy for too few rows, which broadcasting would share between them.
+            given = self("Reshape", self.columns(entropy, half), self("Shape", like))
+            uniforms.append(
+                self(
+                    "Mod",
+                    self("Add", given, self("RandomUniformLike", like)),
+                    1.0,
+                    fmod=1,
+                )
+            )
+        radius = self(
+            "Sqrt", self("Mul", self("Log", self("Sub", 1.0, uniforms[0])), -2.0)
+        )
+        return self("Mul", radius, self("Sin", self("Mul", uniforms[1], 2 * np.pi)))
+
+    def splice(self, other: onnx.GraphProto) -> str:
+        """Add the nodes of a graph whose inputs this one has, and return its output."""
+        for node in other.node:
+            # These notes hold stack traces, with the paths of the machine that exports.
+            del node.metadata_props[:]
+        self.nodes += other.node
+        self.constants += other.initializer
+        return str(other.output[0].name)
+
     def model(self, properties: dict[str, str]) -> onnx.ModelProto:
         used = {name for node in self.nodes for name in node.input}
         constants = [each for each in self.constants if each.name in used]

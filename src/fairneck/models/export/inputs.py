@@ -1,74 +1,48 @@
 """The graph's preprocessing: from raw columns or pixels to what `data.schema.Table` holds."""
 
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
-import onnx
-import torch
 
 from fairneck.data import routing
 from fairneck.data.attributes import Attribute
-from fairneck.data.features import Features
 from fairneck.data.schema import FARTHEST, Schema
 from fairneck.io.cells import MISSING, MISSING_LABELS
-from fairneck.models.export.graph import OPSETS, Graph
-from fairneck.neural.backbone import Backbone
+from fairneck.models.export.graph import Graph
 
 
 @dataclass(frozen=True)
 class GraphTable:
-    """`numbers` is float32 (rows, columns), each of `codes` is int64 (rows, 1), and `pixels` is the image input."""
+    """`numbers` is float32 (rows, columns), each of `codes` is int64 (rows, 1), and `sensitive` is float32 parts.
+
+    `route` is the integers that pick a row's fold, and their number, where they are not the numbers and codes.
+    """
 
     numbers: str | None
     n_numbers: int
     codes: list[str]
-    pixels: str | None = None
-    n_pixels: int = 0
+    sensitive: list[str] = field(default_factory=list)
+    route: tuple[str, int] | None = None
 
 
-def read_table(graph: Graph, schema: Schema, backbone: Backbone | None) -> GraphTable:
+def read_columns(graph: Graph, schema: Schema, block: str | None = None) -> GraphTable:
+    """`Schema.read`, from an input for each column or from one float64 `block` of them all."""
     used = [
         at
         for at, column in enumerate(schema.columns)
         if column.kind in ("number", "date")
     ]
-    raw, pixels, size = (
-        None,
-        None,
-        0 if backbone is None else backbone.architecture.size,
-    )
-    if backbone is not None:
-        pixels = graph.input("images", np.uint8, size, size, 3)
-        raw = graph.columns(
-            graph.cast(_embed(graph, backbone, pixels), np.float64), used
-        )
-    elif not schema.has_names and not schema.categories:
-        raw = graph.columns(graph.input("X", np.float64, len(schema.columns)), used)
+    if block is None and not schema.has_names and not schema.categories:
+        block = graph.input("X", np.float64, len(schema.columns))
+    numbers = None
+    if block is not None:
+        numbers = _standardised(graph, schema, graph.columns(block, used))
     elif used:
-        raw = graph.beside(
-            [
-                graph.as_column(graph.input(column.name, np.float64))
-                for column in schema.numbers
-            ]
-        )
-    if raw is not None:
-        rounded = graph.cast(graph.cast(raw, np.float32), np.float64)
-        raw = graph(
-            "Where", [column.is_rounded for column in schema.numbers], rounded, raw
-        )
-        centred = graph("Sub", raw, [column.mean for column in schema.numbers])
-        scaled = graph("Div", centred, [column.scale for column in schema.numbers])
-        # Clip need not keep NaN, so missing numbers go around it.
-        raw = graph.cast(
-            graph(
-                "Where",
-                graph("IsNaN", scaled),
-                scaled,
-                graph("Clip", scaled, -FARTHEST, FARTHEST),
-            ),
-            np.float32,
-        )
+        inputs = [
+            graph.as_column(graph.input(column.name, np.float64))
+            for column in schema.numbers
+        ]
+        numbers = _standardised(graph, schema, graph.beside(inputs))
     codes = [
         _codes(graph, column.name, column.categories, column.spellings)
         for column in schema.categories
@@ -84,7 +58,22 @@ def read_table(graph: Graph, schema: Schema, backbone: Backbone | None) -> Graph
             graph("ReduceSum", graph.cast(pooled, np.int64), [1], keepdims=0),
             np.int64,
         )
-    return GraphTable(raw, len(used), codes, pixels, 3 * size**2)
+    return GraphTable(numbers, len(used), codes)
+
+
+def _standardised(graph: Graph, schema: Schema, raw: str) -> str:
+    rounded = graph.cast(graph.cast(raw, np.float32), np.float64)
+    raw = graph("Where", [column.is_rounded for column in schema.numbers], rounded, raw)
+    centred = graph("Sub", raw, [column.mean for column in schema.numbers])
+    scaled = graph("Div", centred, [column.scale for column in schema.numbers])
+    # Clip need not keep NaN, so missing numbers go around it.
+    clipped = graph(
+        "Where",
+        graph("IsNaN", scaled),
+        scaled,
+        graph("Clip", scaled, -FARTHEST, FARTHEST),
+    )
+    return graph.cast(clipped, np.float32)
 
 
 def _codes(graph: Graph, name: str, keys: list[str], spellings: dict[str, int]) -> str:
@@ -114,59 +103,7 @@ def _codes(graph: Graph, name: str, keys: list[str], spellings: dict[str, int]) 
     return graph.as_column(encoded)
 
 
-def _embed(graph: Graph, backbone: Backbone, pixels: str) -> str:
-    size = backbone.architecture.size
-    with warnings.catch_warnings():
-        # The exporter warns of its own deprecations, which a user can do nothing about.
-        warnings.simplefilter("ignore")
-        program = torch.onnx.export(
-            backbone,
-            (torch.zeros(2, size, size, 3, dtype=torch.uint8), False),
-            input_names=[pixels],
-            dynamic_shapes=({0: torch.export.Dim.DYNAMIC}, None),
-            opset_version=OPSETS[""],
-            verbose=False,
-        )
-    assert program is not None
-    exported: onnx.GraphProto = program.model_proto.graph
-    for node in exported.node:
-        # These notes hold stack traces, with the paths of the machine that exports.
-        del node.metadata_props[:]
-    graph.nodes += exported.node
-    graph.constants += exported.initializer
-    return str(exported.output[0].name)
-
-
-def dense(graph: Graph, features: Features, table: GraphTable) -> list[str]:
-    """`Features.__call__`, as float32 parts."""
-    parts = []
-    if table.numbers is not None:
-        numbers = graph.filled(table.numbers, 0)
-        parts.append(
-            graph(
-                "Clip", numbers, np.float32(-features.clip), np.float32(features.clip)
-            )
-        )
-        source, starts, widths = features.ramps
-        if source:
-            ramps = graph(
-                "Div", graph("Sub", graph.columns(numbers, source), starts), widths
-            )
-            parts.append(graph("Clip", ramps, np.float32(0), np.float32(1)))
-        if features.with_gaps:
-            parts.append(
-                graph.cast(
-                    graph("IsNaN", graph.columns(table.numbers, features.with_gaps)),
-                    np.float32,
-                )
-            )
-    return parts + [
-        _one_hot(graph, codes, count - 1)
-        for codes, count in zip(table.codes, features.class_counts, strict=True)
-    ]
-
-
-def sensitive(graph: Graph, attribute: Attribute) -> list[str]:
+def read_attribute(graph: Graph, attribute: Attribute) -> list[str]:
     """`Attribute.features`, as float32 parts."""
     parts = []
     for at, variable in enumerate(attribute.variables):
@@ -183,8 +120,7 @@ def sensitive(graph: Graph, attribute: Attribute) -> list[str]:
         else:
             spellings = {str(label): code for code, label in enumerate(variable.labels)}
             parts.append(
-                _one_hot(
-                    graph,
+                graph.one_hot(
                     _codes(graph, name, variable.keys, spellings),
                     len(variable.keys),
                 )
@@ -192,20 +128,11 @@ def sensitive(graph: Graph, attribute: Attribute) -> list[str]:
     return parts
 
 
-def _one_hot(graph: Graph, codes: str, width: int) -> str:
-    return graph.cast(
-        graph("Equal", codes, np.arange(width, dtype=np.int64)), np.float32
-    )
-
-
 def fold(graph: Graph, table: GraphTable, n_folds: int) -> str:
     """`scores.fold_of`, as int64 (rows, 1)."""
     integers, width = list(table.codes), table.n_numbers + len(table.codes)
-    if table.pixels is not None:
-        integers, width = (
-            [graph.cast(graph("Flatten", table.pixels), np.int64)],
-            table.n_pixels,
-        )
+    if table.route is not None:
+        integers, width = [table.route[0]], table.route[1]
     elif table.numbers is not None:
         most = np.float32(routing.MOST_STEPS)
         steps = graph(

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from fairneck.data.features import CLIP
 from fairneck.models.export.graph import Graph
 from fairneck.models.export.inputs import GraphTable, fold
+from fairneck.models.features import CLIP
 from fairneck.models.scores import MISSING_NUMBER, Booster, Scorer
 from fairneck.models.trees import Trees
 
 
-def scores(graph: Graph, scorer: Scorer, table: GraphTable) -> dict[str, list[str]]:
+def export_scores(
+    graph: Graph, scorer: Scorer, table: GraphTable
+) -> dict[str, list[str]]:
     """Each score's float64 (rows, classes), once per given class."""
     folds = fold(graph, table, scorer.n_folds)
     numbers = [] if table.numbers is None else [table.numbers]
@@ -70,27 +72,6 @@ def scores(graph: Graph, scorer: Scorer, table: GraphTable) -> dict[str, list[st
                 )
             result[score.name].append(raw)
     return result
-
-
-def features(graph: Graph, scorer: Scorer, table: GraphTable) -> list[str]:
-    """`Scorer.features`, as float32 parts."""
-    parts, values = [], scores(graph, scorer, table)
-    for score in scorer.scores:
-        for each in values[score.name]:
-            if score.is_continuous:
-                parts.append(each)
-                continue
-            each = (
-                graph.columns(each, [1])
-                if score.boosters[0].trees.n_outputs == 1
-                else each
-            )
-            odds = graph("Div", graph("Add", each, 1e-3), graph("Sub", 1.001, each))
-            parts += [
-                graph("Sub", graph("Mul", each, 4.0), 2.0),
-                graph("Div", graph("Log", odds), 2.0),
-            ]
-    return [graph.cast(part, np.float32) for part in parts]
 
 
 class _Ensemble:

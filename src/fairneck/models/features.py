@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fairneck.data.schema import Schema, Table
+
+if TYPE_CHECKING:
+    from fairneck.models.export.graph import Graph
+    from fairneck.models.export.inputs import GraphTable
 
 CLIP = 5.0
 _MOST_RAMPED_COLUMNS = 32
@@ -53,7 +57,7 @@ class Features:
             np.array(widths, dtype=np.float32),
         )
 
-    def __call__(self, table: Table) -> NDArray[np.float32]:
+    def features(self, table: Table) -> NDArray[np.float32]:
         source, ramp_starts, ramp_widths = self.ramps
         # Rare and unseen categories have no feature of their own, so they cannot hit an untrained weight.
         counts = np.array(self.class_counts, dtype=np.intp) - 1
@@ -79,6 +83,32 @@ class Features:
             )
             out.ravel()[places[part.codes < counts]] = 1
         return dense
+
+    def export_features(self, graph: "Graph", table: "GraphTable") -> list[str]:
+        """`features` in an ONNX graph, as float32 parts."""
+        parts = []
+        if table.numbers is not None:
+            numbers = graph.filled(table.numbers, 0)
+            parts.append(
+                graph("Clip", numbers, np.float32(-self.clip), np.float32(self.clip))
+            )
+            source, starts, widths = self.ramps
+            if source:
+                ramps = graph(
+                    "Div", graph("Sub", graph.columns(numbers, source), starts), widths
+                )
+                parts.append(graph("Clip", ramps, np.float32(0), np.float32(1)))
+            if self.with_gaps:
+                parts.append(
+                    graph.cast(
+                        graph("IsNaN", graph.columns(table.numbers, self.with_gaps)),
+                        np.float32,
+                    )
+                )
+        return parts + [
+            graph.one_hot(codes, count - 1)
+            for codes, count in zip(table.codes, self.class_counts, strict=True)
+        ]
 
 
 def _knots(values: NDArray[np.float32], ramps: int) -> list[float]:

@@ -1,0 +1,37 @@
+"""How many processors there are to work with, and which of torchrun's processes this is."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def n_threads() -> int:
+    """`OMP_NUM_THREADS` limits fairneck's own threads as it does the libraries'."""
+    stated = os.environ.get("OMP_NUM_THREADS", "")
+    if stated.isdigit() and int(stated) > 0:
+        return int(stated)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`map`, for work that releases the interpreter's lock, as NumPy and LightGBM do."""
+    items = list(items)
+    n_workers = min(len(items), n_threads())
+    if n_workers <= 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(n_workers) as pool:
+        return list(pool.map(work, items))
+
+
+def is_under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
+
+
+def is_first_rank() -> bool:
+    return not is_under_torchrun() or os.environ["RANK"] == "0"

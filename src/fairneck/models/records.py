@@ -1,0 +1,264 @@
+"""The records of the model file, format 2.
+
+They are the format: their names, tags and types change only with a new version and a migration. The classes that they
+stand for may change freely, as long as `to_record` and `from_record` can map between the two.
+"""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+import msgspec
+import numpy as np
+
+from fairneck.certificates.certificate import Certificate
+from fairneck.data.attributes import MAX_GROUPS, Attribute
+from fairneck.data.overlap import Sketch
+from fairneck.data.roles import Roles
+from fairneck.data.schema import Column, Schema
+from fairneck.data.variables import Variable
+from fairneck.models.features import Features
+from fairneck.models.fitted import Fitted
+from fairneck.models.gaussian import GaussianEncoder, Layer, Probe
+from fairneck.models.images import Architecture, ImageReader, Painter
+from fairneck.models.readers import TableReader
+from fairneck.models.rule import Rule
+from fairneck.models.scores import Booster, Score, Scorer
+from fairneck.models.trees import Trees
+
+# In the file, an array is the key under which safetensors holds it.
+Array = np.ndarray
+Count = Annotated[int, msgspec.Meta(ge=0)]
+ClassCount = Annotated[int, msgspec.Meta(ge=0, le=MAX_GROUPS)]
+Positive = Annotated[float, msgspec.Meta(gt=0)]
+NotNegative = Annotated[float, msgspec.Meta(ge=0)]
+Figures = dict[str, float]
+
+
+class Record(
+    msgspec.Struct, frozen=True, forbid_unknown_fields=True, tag_field="record"
+):
+    stands_for: ClassVar[type]
+
+
+class ColumnRecord(Record, frozen=True, tag="column"):
+    stands_for = Column
+    name: str
+    kind: Literal["number", "date", "category", "ignored"]
+    note: str
+    mean: float
+    scale: Positive
+    has_gaps: bool
+    categories: list[str]
+    reach: float
+    rare_share: NotNegative
+    spellings: dict[str, int]
+    is_rounded: bool
+
+
+class SchemaRecord(Record, frozen=True, tag="schema"):
+    stands_for = Schema
+    columns: list[ColumnRecord]
+    has_names: bool
+
+
+class VariableRecord(Record, frozen=True, tag="variable"):
+    stands_for = Variable
+    name: str
+    keys: list[str]
+    labels: list[bool | int | float | str]
+    edges: list[float] | None
+    mean: float
+    scale: Positive
+
+
+class AttributeRecord(Record, frozen=True, tag="attribute"):
+    stands_for = Attribute
+    variables: list[VariableRecord]
+    combinations: list[list[int]]
+
+
+class RolesRecord(Record, frozen=True, tag="roles"):
+    stands_for = Roles
+    target: AttributeRecord | None
+    sensitive: AttributeRecord | None
+    private: AttributeRecord | None
+
+
+class FeaturesRecord(Record, frozen=True, tag="features"):
+    stands_for = Features
+    knots: list[list[float]]
+    with_gaps: list[Count]
+    class_counts: list[Count]
+    clip: Positive
+
+
+class TreesRecord(Record, frozen=True, tag="trees"):
+    stands_for = Trees
+    feature: Array
+    low: Array
+    high: Array
+    rules_out: Array
+    leaf_value: Array
+    n_outputs: ClassCount
+
+
+class BoosterRecord(Record, frozen=True, tag="booster"):
+    stands_for = Booster
+    weight: Array
+    bias: Array
+    trees: TreesRecord
+
+
+class ScoreRecord(Record, frozen=True, tag="score"):
+    stands_for = Score
+    name: str
+    is_continuous: bool
+    n_given_classes: ClassCount
+    boosters: list[BoosterRecord]
+
+
+class ScorerRecord(Record, frozen=True, tag="scorer"):
+    stands_for = Scorer
+    scores: list[ScoreRecord]
+
+
+class LayerRecord(Record, frozen=True, tag="layer"):
+    stands_for = Layer
+    weight: Array
+    bias: Array
+
+
+class GaussianRecord(Record, frozen=True, tag="gaussian"):
+    stands_for = GaussianEncoder
+    inputs: FeaturesRecord | ScorerRecord
+    layers: list[LayerRecord]
+    activation: Literal["relu", "tanh"]
+    ceiling: float
+    blur: NotNegative
+    scale: Positive
+    reads_sensitive: bool
+    noise: Literal["gaussian", "additive", "propagated"]
+    log_variance: Array | None
+    input_noise: Array | None
+
+
+class ProbeRecord(Record, frozen=True, tag="probe"):
+    stands_for = Probe
+    encoder: GaussianRecord
+    weight: Array
+    bias: Array
+
+
+class RuleRecord(Record, frozen=True, tag="rule"):
+    stands_for = Rule
+    scorer: ScorerRecord
+    prices: dict[str, Array]
+    by_decision: Array | None
+
+
+class TableReaderRecord(Record, frozen=True, tag="table"):
+    stands_for = TableReader
+
+
+class ArchitectureRecord(Record, frozen=True, tag="architecture"):
+    stands_for = Architecture
+    name: str
+    arguments: dict[str, Any]
+    size: Count
+    mean: list[float]
+    scale: list[float]
+
+
+class ImageReaderRecord(Record, frozen=True, tag="images"):
+    stands_for = ImageReader
+    architecture: ArchitectureRecord
+    weights: dict[str, Array]
+    column: str
+
+
+class PainterRecord(Record, frozen=True, tag="painter"):
+    stands_for = Painter
+    weights: dict[str, Array]
+    latent: Count
+    image_size: Count
+    given: Literal["sensitive", "private", ""]
+    n_given: Count
+    pseudo_inputs: Array | None
+
+
+class CertificateRecord(Record, frozen=True, tag="certificate"):
+    stands_for = Certificate
+    bounds: Figures
+    confidence: float
+    covers: Literal["representation", "decisions"]
+    n_rows: Count
+    limits: Figures
+    undefined: dict[str, str]
+    observed: Figures
+    fitted_rows: Figures
+    group_sizes: dict[str, dict[str, Count]]
+    left_out: dict[str, Count]
+    information: Figures
+    any_threshold: Figures
+    attributes: dict[str, str]
+    at_least: Figures
+    weighted: Figures
+    n_repeats: Count
+    covers_probabilities: bool
+
+
+class SketchRecord(Record, frozen=True, tag="sketch"):
+    stands_for = Sketch
+    counters: Array
+    chance_rate: NotNegative
+
+
+class FittedRecord(Record, frozen=True, tag="fitted"):
+    stands_for = Fitted
+    reader: TableReaderRecord | ImageReaderRecord
+    schema: SchemaRecord
+    roles: RolesRecord
+    model: GaussianRecord | ProbeRecord | RuleRecord
+    painter: PainterRecord | None
+    fingerprint: str
+    id_column: str | None
+    certificate: CertificateRecord | None
+    sketch: SketchRecord
+    seed: Count
+    rows: dict[str, Count]
+    collapsed: bool
+    history: dict[str, Array]
+
+
+class FileRecord(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """`parameters` are the estimator's public settings. An objective is its own settings, with its name as "type"."""
+
+    parameters: dict[str, Any]
+    fitted: FittedRecord
+
+
+_RECORD_FOR = {record.stands_for: record for record in Record.__subclasses__()}
+
+
+def to_record(value: Any) -> Any:
+    if record := _RECORD_FOR.get(type(value)):
+        return record(
+            *(to_record(getattr(value, name)) for name in record.__struct_fields__)
+        )
+    if isinstance(value, dict):
+        # JSON has no NaN, and a figure that is not known is the same as none.
+        return {
+            key: to_record(each) for key, each in value.items() if not _is_unknown(each)
+        }
+    return [to_record(each) for each in value] if isinstance(value, list) else value
+
+
+def from_record(value: Any) -> Any:
+    if isinstance(value, Record):
+        return value.stands_for(**from_record(msgspec.structs.asdict(value)))
+    if isinstance(value, dict):
+        return {key: from_record(each) for key, each in value.items()}
+    return [from_record(each) for each in value] if isinstance(value, list) else value
+
+
+def _is_unknown(value: Any) -> bool:
+    return isinstance(value, float) and not np.isfinite(value)

@@ -1,1 +1,0 @@
-"""The fitted parts of a model: stacked layers, likelihoods and boosted scores."""
