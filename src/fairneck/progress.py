@@ -4,13 +4,13 @@ import sys
 import time
 from collections.abc import Iterator
 
-from rich.console import Console
-from rich.progress import track
-
 _SECONDS_BETWEEN_LINES = 10
 
 
 def counted(total: int, description: str, show: bool = True) -> Iterator[int]:
+    from rich.console import Console  # Slow to load.
+    from rich.progress import track  # Slow to load.
+
     if show and sys.stderr.isatty():
         yield from track(
             range(total), description, console=Console(stderr=True), transient=True

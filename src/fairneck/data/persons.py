@@ -11,8 +11,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from fairneck.data.sample import Rows, Sample, id_text
 from fairneck.errors import InputError
@@ -262,6 +260,9 @@ def _copies(
 
 def _merged(first: Rows, second: Rows) -> Rows:
     """Rows that share a number in either list share one in the result."""
+    from scipy.sparse import coo_array  # Slow to load.
+    from scipy.sparse.csgraph import connected_components  # Slow to load.
+
     if second.max() + 1 == len(second):
         return first
     size = first.max() + second.max() + 2

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 Floats = NDArray[np.float64]
 
@@ -37,6 +36,8 @@ def rate_gap_bound(
     It inverts an exact test of each ordered pair. The test's unknown base rate is confined to a
     Clopper-Pearson box, and the box's error is added to the p-value (the method of Berger and Boos).
     """
+    from scipy import special  # Slow to load.
+
     tail = _BOX_SHARE * delta / 4
     low = np.where(
         hits == 0, 0, special.betaincinv(np.maximum(hits, 1), sizes - hits + 1, tail)
@@ -93,6 +94,8 @@ def _p_value(
 
 def _binomial(size: int, rates: Floats) -> tuple[NDArray[np.int64], Floats]:
     """The counts that hold nearly all the mass, and their (rates, counts) probabilities."""
+    from scipy import special  # Slow to load.
+
     rates = rates.clip(1e-15, 1 - 1e-15)[:, None]
     reach = 5 * math.sqrt(size * float((rates * (1 - rates)).max())) + 8
     counts = np.arange(

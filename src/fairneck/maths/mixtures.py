@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 from threadpoolctl import ThreadpoolController
 
 from fairneck.cores import in_threads
@@ -99,6 +98,8 @@ def separation(
     TV(p, q) is the mean of tanh(|log p - log q| / 2) under (p + q) / 2. Each group's draws are paired with
     the other's, so that a pair of groups has `n_draws` independent values in [0, 1].
     """
+    from scipy.special import logsumexp  # Slow to load.
+
     weighted = [
         (group, None if weights is None else weights[at])
         for at, group in enumerate(groups)

@@ -6,7 +6,6 @@ import os
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 from fairneck.data.schema import Table
 from fairneck.errors import InputError
@@ -82,4 +81,6 @@ def keyed_noise(
 
 def _gaussian(bits: NDArray[np.uint64]) -> NDArray[np.float64]:
     """52 bits a draw, far finer than the float32 released, so its low bits tell nothing."""
+    from scipy.special import ndtri  # Slow to load.
+
     return np.asarray(ndtri(((bits >> np.uint64(12)).view(np.int64) + 0.5) * 2.0**-52))
