@@ -12,7 +12,7 @@ from PIL import Image
 import fairneck as fn
 from fairneck.data import images
 from fairneck.data.images import Pixels, image_sources
-from fairneck.neural import augmentation, embedding, loop, published
+from fairneck.neural import augmentation, checkpoints, embedding, published
 from fairneck.neural.backbone import Backbone
 
 
@@ -153,7 +153,7 @@ def test_fine_tuning_learns_and_resumes_after_a_kill(backbone, tmp_path, monkeyp
         X, y, sensitive_features=s
     )
     assert whole.score(X_new, y_new) > 0.9
-    save, saved = loop._save, []
+    save, saved = checkpoints.save, []
 
     def save_and_die(*arguments):
         save(*arguments)
@@ -161,7 +161,7 @@ def test_fine_tuning_learns_and_resumes_after_a_kill(backbone, tmp_path, monkeyp
         if len(saved) == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(loop, "_save", save_and_die)
+    monkeypatch.setattr(checkpoints, "save", save_and_die)
     resumed = quick(fn.RFIB(), fn.FairClassifier, **settings, work_dir=tmp_path)
     with pytest.raises(KeyboardInterrupt):
         resumed.fit(X, y, sensitive_features=s)

@@ -17,7 +17,7 @@ import fairneck as fn
 from fairneck import openmp
 from fairneck.cli.app import app
 from fairneck.evaluation import learners
-from fairneck.neural import loop
+from fairneck.neural import checkpoints
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def test_a_saved_model_decides_without_lightgbm(classifier, people, tmp_path):
 def test_a_resumed_checkpoint_is_not_mapped_since_windows_could_not_replace_it(
     backbone, tmp_path, monkeypatch
 ):
-    save = loop._save
+    save = checkpoints.save
     was_mapped = []
 
     def save_and_stop_once(path, *rest):
@@ -106,7 +106,7 @@ def test_a_resumed_checkpoint_is_not_mapped_since_windows_could_not_replace_it(
         if len(was_mapped) == 1:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(loop, "_save", save_and_stop_once)
+    monkeypatch.setattr(checkpoints, "save", save_and_stop_once)
     X, y, _ = make_pictures(100)
     encoder = quick(
         fn.VIB(),

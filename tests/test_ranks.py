@@ -16,7 +16,7 @@ from PIL import Image
 import fairneck as fn
 from fairneck.cli.app import main
 from fairneck.neural import backbone as backbone_module
-from fairneck.neural import loop
+from fairneck.neural import checkpoints
 
 
 def fit(backbone, **settings):
@@ -39,22 +39,22 @@ def fit(backbone, **settings):
 
 
 def on_each_rank(backbone, folder):
-    rank, save = int(os.environ["RANK"]), loop._save
+    rank, save = int(os.environ["RANK"]), checkpoints.save
     backbone_module._gains_from_bfloat16 = lambda _: False
     fit(backbone).save(folder / f"rank{rank}")
     fit(backbone, random_state=None).save(folder / f"unseeded{rank}")
     # The first rank's checkpoint after one epoch is kept from being removed, and a second run starts from it.
-    loop._save = lambda path, *rest: (
+    checkpoints.save = lambda path, *rest: (
         None if (kept := path.with_suffix(".kept")).exists() else save(kept, *rest)
     )
     fit(backbone, work_dir=folder / f"work{rank}")
     for kept in (folder / f"work{rank}").glob("*.kept"):
         kept.rename(kept.with_suffix(".safetensors"))
-    loop._save = lambda *_: (folder / "epochs").write_text(
+    checkpoints.save = lambda *_: (folder / "epochs").write_text(
         (folder / "epochs").read_text() + "+"
     )
     fit(backbone, work_dir=folder / f"work{rank}").save(folder / f"resumed{rank}")
-    loop._save = save
+    checkpoints.save = save
     with pytest.raises(fn.InputError, match="different rows or settings"):
         fit(backbone, max_epochs=1 + rank)
     words = f"fit {folder}/table.csv --images file --target y --sensitive s --method cfb --fine-tune --max-epochs 1"

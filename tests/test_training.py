@@ -9,7 +9,7 @@ import fairneck as fn
 from fairneck import progress
 from fairneck.models.trees import Trees
 from fairneck.neural.layers import StackedMLP
-from fairneck.neural.loop import _batches
+from fairneck.neural.rows import shuffled_batches
 from fairneck.openmp import load_lightgbm
 
 
@@ -82,7 +82,7 @@ def test_the_wide_product_matches_a_plain_layer_in_value_and_gradient():
 
 @pytest.mark.parametrize("alike", [None, torch.arange(1003).flip(0)])
 def test_an_epoch_visits_each_row_once(alike):
-    batches = _batches(1003, 7, alike, torch.Generator().manual_seed(0))
+    batches = shuffled_batches(1003, 7, alike, torch.Generator().manual_seed(0))
     assert sorted(torch.cat(list(batches)).tolist()) == list(range(1003))
 
 

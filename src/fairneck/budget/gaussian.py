@@ -16,10 +16,10 @@ from fairneck.models.features import Features
 from fairneck.models.scores import Scorer
 from fairneck.neural.dual_ascent import Gauge, Steering
 from fairneck.neural.freezing import frozen_encoder
-from fairneck.neural.loop import evaluate, take, train
+from fairneck.neural.loop import evaluate, train
 from fairneck.neural.loss import LEAK_WEIGHTS
+from fairneck.neural.preparation import Setup, schedule_for, set_up
 from fairneck.neural.stack import Stack
-from fairneck.neural.stacks import Setup, schedule_for, set_up
 from fairneck.objectives.settings import Objective
 from fairneck.options import Options
 
@@ -206,6 +206,6 @@ def _usefulness(stack: Stack, setup: Setup, batch_size: int, seed: int) -> Float
         torch.arange(n_rows * (1 + 8192 // n_rows), device=rows["inputs"].device)
         % n_rows
     )
-    errors = evaluate(stack, setup.loss, take(rows, repeated), batch_size, seed)[1]
+    errors = evaluate(stack, setup.loss, rows.take(repeated), batch_size, seed)[1]
     errors /= [objective.beta1 + objective.beta3 for objective in setup.loss.objectives]
     return np.asarray(errors[-1] - errors - 2 / n_rows)

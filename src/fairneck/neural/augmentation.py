@@ -16,9 +16,10 @@ from fairneck.data.schema import Table
 from fairneck.data.splits import Part
 from fairneck.models.features import Features
 from fairneck.neural.image_decoder import ImageDecoder
+from fairneck.neural.image_rows import with_images
 from fairneck.neural.loop import train
 from fairneck.neural.predictor import Predictor, with_given
-from fairneck.neural.stacks import schedule_for, set_up
+from fairneck.neural.preparation import schedule_for, set_up
 from fairneck.objectives.settings import Objective
 from fairneck.options import Options
 
@@ -116,8 +117,10 @@ def _fit_decoder(
         [100],
         16,
         "relu",
-        decodes_images=bool(image_size),
+        decoded_size=image_size or 0,
     )
+    if image_size:
+        setup = with_images(setup, _balanced(problem))
     schedule = replace(
         schedule_for(
             own, len(setup.fitting["inputs"]), 64 if image_size else 256, 400, 3e-3

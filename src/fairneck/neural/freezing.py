@@ -8,7 +8,6 @@ import pandas as pd
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fairneck.data.roles import Roles
 from fairneck.data.variables import name_of
 from fairneck.models.features import Features
 from fairneck.models.gaussian import GaussianEncoder, Layer
@@ -45,27 +44,25 @@ def frozen_encoder(
     )
 
 
-def frozen_painter(
-    stack: Stack, member: int, objective: Objective, roles: Roles
-) -> Painter | None:
+def frozen_painter(stack: Stack, member: int, given_role: str | None) -> Painter | None:
+    """None unless the stack's decoder draws images."""
     outputs = stack.shape.decoder
     if outputs is None or not isinstance(stack.decoder, ImageDecoder):
         return None
-    given = (
-        "private"
-        if roles.private and objective.decoder_given == "private"
-        else "sensitive"
-    )
+    weights = {
+        name: values[member : member + 1].copy()
+        for name, values in _weights(stack.decoder).items()
+    }
+    pseudo_inputs = None
+    if stack.shape.n_pseudo_inputs:
+        pseudo_inputs = _array(stack.pseudo_inputs[member].T)
     return Painter(
-        {
-            name: values[member : member + 1].copy()
-            for name, values in _weights(stack.decoder).items()
-        },
+        weights,
         stack.shape.latent,
         outputs.image_size,
-        given if outputs.n_given else "",
+        given_role or "",
         outputs.n_given,
-        _array(stack.pseudo_inputs[member].T) if stack.shape.n_pseudo_inputs else None,
+        pseudo_inputs,
     )
 
 

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, conv2d, pixel_shuffle
 
 from fairneck.neural.layers import StackedMLP
-from fairneck.neural.predictor import Batch, Outputs, unit_mean, usable_rows, with_given
+from fairneck.neural.predictor import Outputs, unit_mean, usable_rows, with_given
+from fairneck.neural.rows import Batch
 
 _PAINTED_ROWS = 256
 _HIDDEN = 256

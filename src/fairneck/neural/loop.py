@@ -1,37 +1,42 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from safetensors.torch import load, save_file
 from torch import Tensor
 
-from fairneck.io.atomic import replacing
-from fairneck.neural import ranks
+from fairneck.maths.margins import Floats
+from fairneck.neural import checkpoints
 from fairneck.neural.adam import Adam
 from fairneck.neural.loss import Loss, draw_noise
-from fairneck.neural.predictor import Batch
+from fairneck.neural.ranks import ALONE, Ranks
+from fairneck.neural.rows import TrainingRows, shuffled_batches
 from fairneck.neural.stack import Stack
 from fairneck.progress import counted
 
-# A leak term at full weight from the first step collapses the encoder.
+# A leak term at full weight from the first step collapses the encoder. It starts at
+# a share of its weight, and grows over a share of the steps, up to a number of them.
 _FIRST_LEAK_SHARE = 0.01
 LEAK_RAMP = 0.4
 _LONGEST_LEAK_RAMP = 300
-_GATHERED_VALUES = 1 << 19
+_USUAL_DECAY = 0.999
+# As leak weights grow, Adam must forget the smaller gradients or it overshoots.
+_DECAY_WITH_LEAKS = 0.95
+
+# Takes the step, the number of steps, and the members that are still training.
+BeforeStep = Callable[[int, int, Stack, Loss, list[int]], None]
 
 
 @dataclass(frozen=True)
 class Schedule:
     """With `anneal`, the learning rate falls to zero over the second half of the steps.
 
-    A backbone that is fine-tuned learns at `trunk_rate_share` of the rate.
+    A backbone that is fine-tuned learns at `backbone_rate_share` of the rate.
     """
 
     batch_size: int
@@ -39,7 +44,12 @@ class Schedule:
     learning_rate: float
     patience: int | None
     anneal: bool = False
-    trunk_rate_share: float = 1.0
+    backbone_rate_share: float = 1.0
+
+    def rate_at(self, step: int, n_steps: int) -> float:
+        if not self.anneal:
+            return self.learning_rate
+        return self.learning_rate * min(1, 2 - 2 * step / n_steps)
 
 
 @dataclass(frozen=True)
@@ -47,218 +57,177 @@ class Trained:
     """The losses are (models, epochs), with NaN after a member has stopped."""
 
     stack: Stack
-    training_loss: NDArray[np.float64]
-    validation_loss: NDArray[np.float64]
+    training_loss: Floats
+    validation_loss: Floats
     diverged: NDArray[np.bool_]
-
-
-# Called before each step with the step, the number of steps, and the members that are still training.
-Steer = Callable[[int, int, Stack, Loss, list[int]], None]
 
 
 def train(
     stack: Stack,
     loss: Loss,
-    rows: Batch,
-    validation: Batch | None,
+    rows: TrainingRows,
+    validation: TrainingRows | None,
     schedule: Schedule,
     seed: int,
     progress: bool = False,
-    steer: Steer | None = None,
+    before_step: BeforeStep | None = None,
     alike: Tensor | None = None,
     checkpoint: Path | None = None,
+    ranks: Ranks = ALONE,
 ) -> Trained:
-    """Train each member as it would train alone: the batches and noise depend on `seed` only.
+    """Train each member as it would train alone: `seed` sets all batches and noise.
 
-    A member leaves the stack when it runs out of patience or diverges. Its best weights are returned; with no
-    patience, its last finite ones. `alike` orders the rows so that neighbours resemble each other.
-    A stack of one can keep a `checkpoint` of each epoch, and resumes from it if it exists.
+    A member leaves the stack when it runs out of patience or diverges. Its best
+    weights are returned; with no patience, its last finite ones. `alike` is explained
+    in `shuffled_batches`. A stack of one can keep a `checkpoint` of each epoch, and
+    resumes from it if it exists.
     """
-    n_rows, device = len(rows["inputs"]), rows["inputs"].device
-    generator = torch.Generator(device).manual_seed(seed)
-    n_batches = math.ceil(n_rows / schedule.batch_size)
+    run = _Run(stack, loss, schedule, ranks)
+    generator = torch.Generator(rows.device).manual_seed(seed)
+    saved = ranks.from_first(checkpoints.read(checkpoint))
+    if saved:
+        checkpoints.restore(saved, run.state(), generator)
+    n_batches = math.ceil(len(rows) / schedule.batch_size)
     n_steps = n_batches * schedule.max_epochs
-    history = np.full((2, len(stack), schedule.max_epochs), np.nan)
-    best_loss, best_epoch = np.full(len(stack), np.inf), np.zeros(len(stack), dtype=int)
-    diverged = np.zeros(len(stack), dtype=bool)
-    active = np.arange(len(stack))
-    best = stack.select(active.tolist())
-    # Leak weights grow during training, and Adam must forget the smaller gradients or it overshoots.
-    optimiser = Adam(
-        stack, 0.95 if loss.contrasts else 0.999, schedule.trunk_rate_share
-    )
-
-    def state() -> list[Tensor]:
-        counters = map(torch.from_numpy, (history, best_loss, best_epoch))
-        return [
-            *counters,
-            *stack.state_dict().values(),
-            *best.state_dict().values(),
-            *optimiser.state(),
-        ]
-
-    # Under torchrun the ranks hold the same weights, and follow the first one wherever they could disagree.
-    is_shared = stack.trunk is not None and stack.trunk.is_shared
-    agreed: Callable[[Any], Any] = (
-        ranks.from_first if is_shared else lambda value: value
-    )
-    # The file is read and not mapped, since Windows will neither replace nor delete a mapped file.
-    if saved := agreed(
-        load(checkpoint.read_bytes()) if checkpoint and checkpoint.exists() else None
-    ):
-        _restore(saved, state(), generator)
-    done = int((~np.isnan(history[0, 0])).sum())
-    epoch = done - 1
-    for later in counted(
-        schedule.max_epochs - done, "Training epochs", progress and "pixels" not in rows
-    ):
-        epoch = done + later
-        stack.train()
-        total = torch.zeros(len(stack), device=device)
-        batches = _gathered(rows, _batches(n_rows, n_batches, alike, generator))
-        for at in counted(
-            n_batches, f"Epoch {epoch + 1}, batches", progress and "pixels" in rows
-        ):
-            step, batch = epoch * n_batches + at, next(batches)
-            if steer is not None:
-                steer(step, n_steps, stack, loss, active.tolist())
-            noise = draw_noise(stack, batch["inputs"].shape[0], generator)
-            leak_share = _FIRST_LEAK_SHARE ** max(
-                0, 1 - step / min(LEAK_RAMP * n_steps, _LONGEST_LEAK_RAMP)
-            )
-            losses, _ = loss(stack, batch, noise, leak_share)
-            gradients = optimiser.gradients(losses)
-            if is_shared:
-                ranks.average(gradients)
-            optimiser.step(
-                gradients,
-                schedule.learning_rate
-                * (min(1, 2 - 2 * step / n_steps) if schedule.anneal else 1),
-            )
+    shows_batches = progress and rows.has_slow_epochs
+    shows_epochs = progress and not rows.has_slow_epochs
+    first_epoch = run.n_epochs
+    n_left = schedule.max_epochs - first_epoch
+    for later in counted(n_left, "Training epochs", shows_epochs):
+        epoch = first_epoch + later
+        run.stack.train()
+        total = torch.zeros(len(run.stack), device=rows.device)
+        batches = rows.batches(shuffled_batches(len(rows), n_batches, alike, generator))
+        for at in counted(n_batches, f"Epoch {epoch + 1}, batches", shows_batches):
+            step = epoch * n_batches + at
+            if before_step is not None:
+                before_step(step, n_steps, run.stack, run.loss, run.active.tolist())
+            batch = next(batches)
+            noise = draw_noise(run.stack, batch["inputs"].shape[0], generator)
+            losses, _ = run.loss(run.stack, batch, noise, _leak_share(step, n_steps))
+            gradients = run.optimiser.gradients(losses)
+            ranks.average(gradients)
+            run.optimiser.step(gradients, schedule.rate_at(step, n_steps))
             total += losses.detach()
-        latest = history[0, active, epoch] = agreed(total.cpu().numpy() / n_batches)
-        finite = np.isfinite(latest) & _has_finite_weights(stack)
-        improved = finite
+        validation_loss = None
         if validation is not None and schedule.patience is not None:
-            latest = history[1, active, epoch] = agreed(
-                evaluate(stack, loss, validation, schedule.batch_size, seed)[0]
+            validation_loss, _ = evaluate(
+                run.stack, run.loss, validation, schedule.batch_size, seed
             )
-            improved = finite & (latest < best_loss[active])
-        best_loss[active[improved]], best_epoch[active[improved]] = (
-            latest[improved],
-            epoch,
-        )
-        best.copy_from(
-            stack, np.flatnonzero(improved).tolist(), active[improved].tolist()
-        )
-        diverged[active[~finite]] = True
-        staying = np.flatnonzero(
-            finite & (epoch - best_epoch[active] < (schedule.patience or math.inf))
-        ).tolist()
-        if not staying:
+        run.end_epoch(epoch, total.cpu().numpy() / n_batches, validation_loss)
+        if not len(run.active):
             break
-        if len(staying) < len(active):
-            active, stack, loss = (
-                active[staying],
-                stack.select(staying),
-                loss.select(staying),
-            )
-            optimiser.keep(stack, staying)
         if checkpoint:
-            _save(checkpoint, state(), generator)
+            checkpoints.save(checkpoint, run.state(), generator)
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
-    return Trained(
-        best.eval(), history[0, :, : epoch + 1], history[1, :, : epoch + 1], diverged
-    )
-
-
-def _batches(
-    n_rows: int, n_batches: int, alike: Tensor | None, generator: torch.Generator
-) -> Sequence[Tensor]:
-    device = generator.device
-    if alike is None:
-        return torch.randperm(n_rows, generator=generator, device=device).tensor_split(
-            n_batches
-        )
-    # Neighbours are dealt out one to each batch, so a batch's groups differ as the table's do, not by chance.
-    n_runs = math.ceil(n_rows / n_batches)
-    within = torch.rand(n_runs, n_batches, generator=generator, device=device).argsort(
-        dim=1
-    )
-    dealt = (
-        within
-        + n_batches
-        * torch.randperm(n_runs, generator=generator, device=device)[:, None]
-    )
-    return [alike[places[places < n_rows]] for places in dealt.T]
-
-
-def _gathered(rows: Batch, batches: Sequence[Tensor]) -> Iterator[Batch]:
-    """Small batches are gathered several at a time, as a call costs more than the copy does."""
-    together = (
-        1
-        if "pixels" in rows
-        else max(
-            1, _GATHERED_VALUES // (len(batches[0]) * (1 + rows["inputs"].shape[1]))
-        )
-    )
-    for start in range(0, len(batches), together):
-        some = list(batches[start : start + together])
-        sizes = [each.shape[0] for each in some]
-        parts = [
-            values.split_with_sizes(sizes)
-            for values in take(rows, torch.cat(some)).values()
-        ]
-        yield from (
-            dict(zip(rows, part, strict=True)) for part in zip(*parts, strict=True)
-        )
+    return run.result()
 
 
 @torch.no_grad()
 def evaluate(
-    stack: Stack, loss: Loss, rows: Batch, batch_size: int, seed: int
-) -> NDArray[np.float64]:
-    """Both outputs of the loss, as (2, models). The noise is the same at each call, so calls compare."""
-    n_rows, device = len(rows["inputs"]), rows["inputs"].device
-    generator = torch.Generator(device).manual_seed(seed)
-    # Terms that compare groups depend on the batch size, and images fill memory; the rest may take more.
-    size = batch_size if loss.contrasts or "pixels" in rows else max(batch_size, 1024)
+    stack: Stack, loss: Loss, rows: TrainingRows, batch_size: int, seed: int
+) -> Floats:
+    """Both outputs of the loss, as (2, models). Calls with one seed share the noise."""
+    generator = torch.Generator(rows.device).manual_seed(seed)
+    # Terms that compare groups depend on the batch size, so they keep that of training.
+    size = batch_size if loss.contrasts else rows.evaluation_size(batch_size)
+    n_batches = math.ceil(len(rows) / size)
     stack.eval()
     results = []
-    for chosen in torch.randperm(
-        n_rows, generator=generator, device=device
-    ).tensor_split(math.ceil(n_rows / size)):
-        noise = draw_noise(stack, len(chosen), generator)
-        results.append(torch.stack(loss(stack, take(rows, chosen), noise)))
+    for batch in rows.batches(shuffled_batches(len(rows), n_batches, None, generator)):
+        noise = draw_noise(stack, len(batch["inputs"]), generator)
+        results.append(torch.stack(loss(stack, batch, noise)))
     return torch.stack(results).mean(0).double().cpu().numpy()
 
 
-def _has_finite_weights(stack: Stack) -> NDArray[np.bool_]:
-    totals = torch.stack(
-        [values.detach().flatten(1).sum(1) for values in stack.member_parameters()]
-    )
-    return totals.sum(0).isfinite().cpu().numpy()
+class _Run:
+    """The members that are still training, and the best that each has been.
 
+    `stack`, `loss` and `optimiser` hold the `active` members. The rest hold them all.
+    """
 
-def take(rows: Batch, chosen: Tensor) -> Batch:
-    return {name: values.index_select(0, chosen) for name, values in rows.items()}
+    def __init__(
+        self, stack: Stack, loss: Loss, schedule: Schedule, ranks: Ranks
+    ) -> None:
+        self.stack = stack
+        self.loss = loss
+        decay = _DECAY_WITH_LEAKS if loss.contrasts else _USUAL_DECAY
+        self.optimiser = Adam(stack, decay, schedule.backbone_rate_share)
+        self.patience = schedule.patience or math.inf
+        self.ranks = ranks
+        self.active = np.arange(len(stack))
+        self.training_loss = np.full((len(stack), schedule.max_epochs), np.nan)
+        self.validation_loss = np.full_like(self.training_loss, np.nan)
+        self.best = stack.select(range(len(stack)))
+        self.best_loss = np.full(len(stack), np.inf)
+        self.best_epoch = np.zeros(len(stack), dtype=int)
+        self.diverged = np.zeros(len(stack), dtype=bool)
+        self._n_epochs = np.zeros((), dtype=int)
 
+    @property
+    def n_epochs(self) -> int:
+        return int(self._n_epochs)
 
-def _save(path: Path, state: list[Tensor], generator: torch.Generator) -> None:
-    with replacing(path) as draft:
-        save_file(
-            {
-                str(at): values.contiguous()
-                for at, values in enumerate([generator.get_state(), *state])
-            },
-            draft,
+    def state(self) -> list[Tensor]:
+        """What a checkpoint holds. Writing to these tensors changes the run."""
+        arrays = (
+            self._n_epochs,
+            self.training_loss,
+            self.validation_loss,
+            self.best_loss,
+            self.best_epoch,
+        )
+        state = [torch.from_numpy(values) for values in arrays]
+        state += self.stack.state_dict().values()
+        state += self.best.state_dict().values()
+        return state + self.optimiser.state()
+
+    def end_epoch(
+        self, epoch: int, training_loss: Floats, validation_loss: Floats | None
+    ) -> None:
+        """Keep the weights that improved, and drop the members that are done."""
+        active = self.active
+        self._n_epochs += 1
+        # Ranks may differ in the last bits of a loss, and must stop together.
+        latest = self.ranks.from_first(training_loss)
+        self.training_loss[active, epoch] = latest
+        finite = np.isfinite(latest) & _has_finite_weights(self.stack)
+        self.diverged[active[~finite]] = True
+        improved = finite
+        if validation_loss is not None:
+            latest = self.ranks.from_first(validation_loss)
+            self.validation_loss[active, epoch] = latest
+            improved = finite & (latest < self.best_loss[active])
+        self.best_loss[active[improved]] = latest[improved]
+        self.best_epoch[active[improved]] = epoch
+        positions = np.flatnonzero(improved).tolist()
+        self.best.copy_from(self.stack, positions, into=active[improved].tolist())
+        is_patient = epoch - self.best_epoch[active] < self.patience
+        self._keep(np.flatnonzero(finite & is_patient).tolist())
+
+    def _keep(self, staying: list[int]) -> None:
+        self.active = self.active[staying]
+        if 0 < len(staying) < len(self.stack):
+            self.stack = self.stack.select(staying)
+            self.loss = self.loss.select(staying)
+            self.optimiser.keep(self.stack, staying)
+
+    def result(self) -> Trained:
+        return Trained(
+            self.best.eval(),
+            self.training_loss[:, : self.n_epochs],
+            self.validation_loss[:, : self.n_epochs],
+            self.diverged,
         )
 
 
-def _restore(
-    saved: dict[str, Tensor], state: list[Tensor], generator: torch.Generator
-) -> None:
-    generator.set_state(saved["0"])
-    for at, values in enumerate(state, start=1):
-        values.copy_(saved[str(at)])
+def _leak_share(step: int, n_steps: int) -> float:
+    """The share of its weight that a leak term has. It grows geometrically to 1."""
+    ramp = min(LEAK_RAMP * n_steps, _LONGEST_LEAK_RAMP)
+    return float(_FIRST_LEAK_SHARE ** max(0, 1 - step / ramp))
+
+
+def _has_finite_weights(stack: Stack) -> NDArray[np.bool_]:
+    totals = [values.detach().flatten(1).sum(1) for values in stack.member_parameters()]
+    return torch.stack(totals).sum(0).isfinite().cpu().numpy()

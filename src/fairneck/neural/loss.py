@@ -9,8 +9,9 @@ from fairneck.criteria import ATTACK, ODDS, PARITY, Criterion
 from fairneck.neural.compression import INNER_DRAWS, inner_information, vamp_divergence
 from fairneck.neural.image_decoder import ImageDecoder
 from fairneck.neural.leak import leaks, squared_mmd
-from fairneck.neural.predictor import Batch, Predictor, unit_mean
+from fairneck.neural.predictor import Predictor, unit_mean
 from fairneck.neural.renyi import Orders, renyi_sums
+from fairneck.neural.rows import Batch
 from fairneck.neural.stack import Stack
 from fairneck.objectives.settings import Objective
 
@@ -74,9 +75,8 @@ class Loss:
 
         `batch` is some rows of `prepared`, and `noise` is from `draw_noise`.
         """
-        inputs, shape = batch["inputs"], stack.shape
-        if stack.trunk is not None:
-            inputs = torch.cat([stack.trunk(batch["pixels"]), inputs], dim=1)
+        shape = stack.shape
+        inputs = stack.inputs_of(batch)
         inner = (
             noise[shape.latent :].unflatten(0, (INNER_DRAWS, -1))
             if shape.n_inner

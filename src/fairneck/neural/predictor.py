@@ -9,13 +9,11 @@ from torch import Tensor, nn
 from torch.nn.functional import hardtanh, mse_loss
 
 from fairneck.neural.layers import StackedMLP
+from fairneck.neural.rows import Batch
 
 # Without a floor, a column that is nearly always one value would earn unbounded likelihood.
 _LEAST_VARIANCE = 0.02
 _LARGEST_LOGIT = 30.0
-
-# Tensors with rows on the first axis.
-Batch = dict[str, Tensor]
 
 
 @dataclass(frozen=True)

@@ -41,9 +41,35 @@ def join(device: torch.device) -> torch.device:
     return device
 
 
-def from_first(value: Value) -> Value:
-    distributed.broadcast_object_list(held := [value], src=0)
-    return held[0]
+class Ranks:
+    """The processes that train one stack. This one trains it alone."""
+
+    def from_first(self, value: Value) -> Value:
+        """The value that the first rank has."""
+        return value
+
+    def average(self, gradients: Sequence[Tensor]) -> None:
+        """Replace each gradient with its mean over the ranks."""
+
+
+class _TorchrunRanks(Ranks):
+    def from_first(self, value: Value) -> Value:
+        held = [value]
+        distributed.broadcast_object_list(held, src=0)
+        return held[0]
+
+    def average(self, gradients: Sequence[Tensor]) -> None:
+        # One message is faster than one for each gradient.
+        flat = torch.cat([each.flatten() for each in gradients])
+        flat /= distributed.get_world_size()
+        distributed.all_reduce(flat)
+        means = flat.split([each.numel() for each in gradients])
+        for gradient, mean in zip(gradients, means, strict=True):
+            gradient.copy_(mean.view(gradient.shape))
+
+
+ALONE = Ranks()
+TORCHRUN = _TorchrunRanks()
 
 
 def all_agree(value: object) -> bool:
@@ -59,22 +85,12 @@ def agreed_options(options: Options, job: object) -> Options:
         raise InputError(
             "The ranks were given different rows or settings. Give each the whole table; fit splits each batch."
         )
-    options = replace(options, device=str(device), seed=from_first(options.seed))
+    options = replace(
+        options, device=str(device), seed=TORCHRUN.from_first(options.seed)
+    )
     return (
         options if is_first_rank() else replace(options, work_dir=None, progress=False)
     )
-
-
-def average(gradients: Sequence[Tensor]) -> None:
-    """In place, and in one message."""
-    flat = torch.cat([each.flatten() for each in gradients]).div_(
-        distributed.get_world_size()
-    )
-    distributed.all_reduce(flat)
-    for gradient, mean in zip(
-        gradients, flat.split([each.numel() for each in gradients]), strict=True
-    ):
-        gradient.copy_(mean.view(gradient.shape))
 
 
 def in_shares(network: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:

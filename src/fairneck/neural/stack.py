@@ -15,6 +15,7 @@ from fairneck.neural.channel import Channel
 from fairneck.neural.image_decoder import ImageDecoder
 from fairneck.neural.layers import StackedMLP
 from fairneck.neural.predictor import Outputs, Predictor
+from fairneck.neural.rows import Batch
 
 _CHUNK_ROWS = 4096
 _ADVERSARY_WIDTH = 64
@@ -47,7 +48,7 @@ class Shape:
 
 
 class Stack(nn.Module):
-    """Every parameter but the trunk's has the models on its first axis. Z is in units of the prior's scale."""
+    """Every parameter but the backbone's has the models on its first axis. Z is in units of the prior's scale."""
 
     def __init__(
         self, shape: Shape, seeds: Sequence[int], ceilings: Sequence[float]
@@ -106,7 +107,7 @@ class Stack(nn.Module):
             self.decoder = predictor("decoder", shape.decoder, shape.hidden[::-1], 3)
         self.adversary = predictor("adversary", shape.adversary, [_ADVERSARY_WIDTH], 5)
         # Only while a backbone is fine-tuned, in a stack of one.
-        self.trunk: Backbone | None = None
+        self.backbone: Backbone | None = None
         self.prior = (
             StackedMLP([shape.n_prior_inputs, shape.latent], seeds_of(4))
             if shape.n_prior_inputs
@@ -115,6 +116,12 @@ class Stack(nn.Module):
 
     def __len__(self) -> int:
         return len(self.ceilings)
+
+    def inputs_of(self, batch: Batch) -> Tensor:
+        """What the encoder reads of a batch, as (rows, features)."""
+        if self.backbone is None:
+            return batch["inputs"]
+        return torch.cat([self.backbone(batch["pixels"]), batch["inputs"]], dim=1)
 
     def forward(self, inputs: Tensor, inner: Tensor | None = None) -> Channel:
         """`inputs` is (rows, features) and `inner` is (n_inner, rows). Without it, the inner noise is zero."""
@@ -170,7 +177,7 @@ class Stack(nn.Module):
         return [
             values
             for name, values in self.named_parameters()
-            if not name.startswith("trunk.")
+            if not name.startswith("backbone.")
         ]
 
     @torch.no_grad()
@@ -179,8 +186,8 @@ class Stack(nn.Module):
             self.member_parameters(), other.member_parameters(), strict=True
         ):
             kept[into] = current[members]
-        if members and self.trunk is not None and other.trunk is not None:
-            self.trunk.load_state_dict(other.trunk.state_dict())
+        if members and self.backbone is not None and other.backbone is not None:
+            self.backbone.load_state_dict(other.backbone.state_dict())
 
     def select(self, members: Sequence[int]) -> "Stack":
         """A new stack with copies of these members."""
