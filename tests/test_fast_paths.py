@@ -18,16 +18,43 @@ from fairneck.data.schema import Table
 from fairneck.maths.channel import Channel
 from fairneck.maths.ciphers import cmacs
 from fairneck.maths.mixtures import log_density
+from fairneck.models import gaussian
 from fairneck.models.features import Features
-from fairneck.models.noise import keyed_noise
+from fairneck.models.noise import keyed_noise, seeded_noise
+from fairneck.models.sparse_layer import SparseLayer
 from fairneck.neural import memory, published
 from fairneck.neural.freezing import frozen_encoder
 from fairneck.neural.stack import Shape, Stack
 
 
 def cmac(key, message):
-    (code := CMAC(algorithms.AES(key))).update(message)
+    code = CMAC(algorithms.AES(key))
+    code.update(message)
     return code.finalize()
+
+
+@pytest.mark.parametrize(
+    ("n_numbers", "features"),
+    [
+        (3, Features([[-7, -1, 0.25, 0.5, 9], [], [0, 5]], [0, 1], [4, 2])),
+        (1, Features([[0, 1]], [], [])),
+        (0, Features([], [], [3])),
+        (40, Features([], [7], [3])),
+        (40, Features([], [], [])),
+    ],
+)
+def test_the_sparse_layer_is_the_dense_product_row_by_row(n_numbers, features):
+    rng = np.random.default_rng(0)
+    values = [np.nan, -1e6, -7, -5, 0, 0.5, 5, 9, 1e6, *rng.normal(0, 4, 20)]
+    numbers = rng.choice(values, (300, n_numbers)).astype(np.float32)
+    counts = features.class_counts
+    table = Table(numbers, rng.integers(counts, size=(300, len(counts)), dtype="i4"))
+    dense = features.features(table).astype(np.float64)
+    weight = rng.normal(size=(dense.shape[1], 13)).astype(np.float32)
+    layer = SparseLayer.of(features, weight)
+    np.testing.assert_allclose(layer(table), dense @ weight, atol=1e-5)
+    alone = np.vstack([layer(table.take([row])) for row in range(300)])
+    np.testing.assert_allclose(alone, layer(table), rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("length", [1, 15, 16, 17, 32, 61])
@@ -41,10 +68,8 @@ def test_cmac_over_rows_is_the_librarys(length):
 
 
 def test_keyed_noise_follows_its_documented_derivation():
-    people, words = (
-        ["skipped", "a", "Zoë", "a much longer id than the others", "b"],
-        np.arange(12, dtype="<u4").reshape(4, 3),
-    )
+    people = ["skipped", "a", "Zoë", "a much longer id than the others", "b"]
+    words = np.arange(12, dtype="<u4").reshape(4, 3)
     noise = keyed_noise(b"k" * 16, "model", id_text(pd.DataFrame(people))[1:], words, 3)
     keys = hmac.digest(b"k" * 16, b"model", "sha512")
     for row, person in enumerate(people[1:]):
@@ -59,6 +84,17 @@ def test_keyed_noise_follows_its_documented_derivation():
         np.testing.assert_allclose(
             noise[row], ndtri(((bits[:3] >> 12) + 0.5) / 2**52), rtol=1e-9
         )
+
+
+def test_threads_and_chunks_do_not_change_z(encoder, people, monkeypatch):
+    model = encoder.fitted_.model
+    table = encoder.fitted_.schema.read(people[0])
+    whole = model.apply(table, seeded_noise(np.random.default_rng(0)))
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    monkeypatch.setattr(gaussian, "_FEATURE_ROWS", 37)
+    monkeypatch.setattr(gaussian, "_SCORE_ROWS", 37)
+    chunked = model.apply(table, seeded_noise(np.random.default_rng(0)))
+    np.testing.assert_array_equal(chunked, whole)
 
 
 @pytest.mark.parametrize("noise", ["gaussian", "additive", "propagated"])
@@ -107,14 +143,15 @@ def test_mixture_densities_neither_overflow_nor_underflow(latent, log_variance):
 
 
 def test_a_stack_is_cut_to_the_memory_and_learns_the_same(people, monkeypatch):
-    (X, y, s), sizes, train = people, [], published.train
-    monkeypatch.setattr(
-        published,
-        "train",
-        lambda stack, *rest, **named: (
-            sizes.append(len(stack)) or train(stack, *rest, **named)
-        ),
-    )
+    X, y, s = people
+    sizes = []
+    train = published.train
+
+    def counting(stack, *rest, **named):
+        sizes.append(len(stack))
+        return train(stack, *rest, **named)
+
+    monkeypatch.setattr(published, "train", counting)
     objectives = fn.grid(fn.RFIB, alpha=np.linspace(0.2, 1, 5))
     whole = fn.sweep(quick(), objectives, X, y, sensitive_features=s)
     monkeypatch.setattr(memory, "free_bytes", lambda _: 20_000_000)

@@ -1,7 +1,7 @@
 """How many processors there are to work with, and which of torchrun's processes this is."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -27,6 +27,23 @@ def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
         return [work(item) for item in items]
     with ThreadPoolExecutor(n_workers) as pool:
         return list(pool.map(work, items))
+
+
+def ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """The same items, none of them None. Another thread makes the next meanwhile."""
+    source = iter(items)
+    if n_threads() == 1:
+        yield from source
+        return
+    pool = ThreadPoolExecutor(1)
+    try:
+        coming = pool.submit(lambda: next(source, None))
+        while (item := coming.result()) is not None:
+            coming = pool.submit(lambda: next(source, None))
+            yield item
+    finally:
+        # An error or a signal must not wait for a read from a stalled pipe.
+        pool.shutdown(wait=False)
 
 
 def is_under_torchrun() -> bool:

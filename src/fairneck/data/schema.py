@@ -61,8 +61,8 @@ class Column:
 class Table:
     """Standardised numbers (NaN where missing) and category codes, both (rows, columns).
 
-    Rows that are images have their `identity`, since embeddings differ in the last bits between machines.
-    For a model that reads S, `sensitive` holds the attribute's features.
+    Rows that are images have their `identity`, since embeddings differ in the last bits
+    between machines. For a model that reads S, `sensitive` holds its features.
     """
 
     numbers: NDArray[np.float32]
@@ -169,44 +169,42 @@ class Schema:
     def read(self, X: pd.DataFrame) -> Table:
         position = self._locate(X)
         numbers = self._read_numbers(
-            X.iloc[:, [position[column.name] for column in self.numbers]]
+            X.take([position[column.name] for column in self.numbers], axis=1)
         )
-        codes = np.empty((len(X), len(self.categories)), dtype=np.int32)
-        for at, column in enumerate(self.categories):
-            other = len(column.categories)
-            codes[:, at] = cells.label_codes(
-                X.iloc[:, position[column.name]], column.categories, other, other
-            )
-        return Table(numbers, codes)
+        categories = self.categories
+        written = X.take([position[column.name] for column in categories], axis=1)
+        codes = np.empty((len(categories), len(X)), dtype=np.int32)
+        for at, (_, labels) in enumerate(written.items()):
+            known = categories[at].categories
+            codes[at] = cells.label_codes(labels, known, len(known), len(known))
+        return Table(numbers, np.ascontiguousarray(codes.T))
 
     def drift(self, table: Table) -> dict[str, dict[str, int]]:
-        """The columns with values unlike those in fit, and how many. Embeddings of images have none."""
+        """How many values of each column are unlike those in fit. Images have none."""
         if table.identity is not None:
             return {}
-        far = (
-            np.abs(table.numbers)
-            > np.array([2 * each.reach for each in self.numbers], dtype=np.float32)
-        ).sum(axis=0)
-        gaps = np.isnan(table.numbers).sum(axis=0)
-        found = {
-            column.name: {
-                "far out of range": int(far[at]),
-                "missing": 0 if column.has_gaps else int(gaps[at]),
-            }
-            for at, column in enumerate(self.numbers)
-            if far[at] or (gaps[at] and not column.has_gaps)
-        }
+        found: dict[str, dict[str, int]] = {}
+        numbers = self.numbers
+        limits = np.array([2 * each.reach for each in numbers], dtype=np.float32)
+        # Few cells are odd, so finding them is quicker than a sum over each column.
+        odd = np.flatnonzero(~(np.abs(table.numbers) <= limits))
+        odd_columns = odd % len(numbers)
+        is_gap = np.isnan(table.numbers.flat[odd])
+        n_far = np.bincount(odd_columns[~is_gap], minlength=len(numbers))
+        n_gaps = np.bincount(odd_columns[is_gap], minlength=len(numbers))
+        for at in np.flatnonzero(n_far + n_gaps):
+            name = numbers[at].name
+            if n_far[at]:
+                found[name] = {"far out of range": int(n_far[at])}
+            if n_gaps[at] and not numbers[at].has_gaps:
+                found.setdefault(name, {})["missing"] = int(n_gaps[at])
         for column, codes in zip(self.categories, table.codes.T, strict=True):
-            count, usual = (
-                int((codes == len(column.categories)).sum()),
-                column.rare_share * len(table),
-            )
-            if count > (usual and 2 * usual + 4 * usual**0.5):
+            count = int(np.count_nonzero(codes == len(column.categories)))
+            usual = column.rare_share * len(table)
+            # Twice the usual count, and four standard deviations, may still be chance.
+            if count > 2 * usual + 4 * usual**0.5:
                 found[column.name] = {"unseen": count}
-        return {
-            name: {kind: count for kind, count in counts.items() if count}
-            for name, counts in found.items()
-        }
+        return found
 
     def date_formats(self, X: pd.DataFrame) -> dict[str, str]:
         """How `read` takes each column of dates that has any."""
@@ -224,58 +222,49 @@ class Schema:
 
     def _read_numbers(self, X: pd.DataFrame) -> NDArray[np.float32]:
         columns = self.numbers
-        # One block copy serves embeddings, where a loop over thousands of columns would dominate.
-        is_plain = all(dtype.kind in "fiu" for dtype in X.dtypes) and all(
-            c.kind == "number" for c in columns
-        )
-        values = (
-            X.to_numpy(np.float64, na_value=np.nan, copy=True)
-            if is_plain
-            else np.empty(X.shape, order="F")
-        )
-        for at in (
-            np.flatnonzero(np.isinf(values).any(axis=0))
-            if is_plain
-            else range(len(columns))
-        ):
+        has_dates = any(column.kind == "date" for column in columns)
+        if has_dates or any(dtype.kind not in "fiu" for dtype in X.dtypes):
+            values = np.empty(X.shape, order="F")
+            unread = np.arange(len(columns))
+        else:
+            # One block copy serves embeddings, which have thousands of columns.
+            values = X.to_numpy(np.float64, na_value=np.nan, copy=True)
+            # Reading such a column alone names its bad cell.
+            unread = np.flatnonzero(np.isinf(values).any(axis=0))
+        for at in unread:
             values[:, at] = columns[at].values(X.iloc[:, at])
-        np.copyto(
-            values,
-            as_float32(values),
-            where=[column.is_rounded for column in columns] or False,
-        )
+        is_rounded = np.array([column.is_rounded for column in columns], dtype=bool)
+        np.copyto(values, as_float32(values), where=is_rounded)
         values -= [column.mean for column in columns]
         values /= [column.scale for column in columns]
-        return np.ascontiguousarray(
-            values.clip(-FARTHEST, FARTHEST, out=values), dtype=np.float32
-        )
+        values.clip(-FARTHEST, FARTHEST, out=values)
+        return np.ascontiguousarray(values, dtype=np.float32)
 
     def _locate(self, X: pd.DataFrame) -> dict[str, int]:
+        """Where in X each column is, by its name in fit."""
         if self.has_names and any(isinstance(name, str) for name in X.columns):
             found = column_positions(X)
             used = {
-                c.name: cells.name_key(c.name)
-                for c in self.columns
-                if c.kind != "ignored"
+                column.name: cells.name_key(column.name)
+                for column in self.columns
+                if column.kind != "ignored"
             }
             if missing := [name for name, key in used.items() if key not in found]:
                 raise InputError(
-                    f"The model needs the column(s) {missing[:10]}. Add them, empty if unknown."
+                    f"The model needs the column(s) {missing[:10]}. Add them, empty if "
+                    "unknown."
                 )
             return {name: found[key] for name, key in used.items()}
         if X.shape[1] != len(self.columns):
             raise InputError(
-                f"X has {X.shape[1]} features, but fairneck is expecting {len(self.columns)} features as "
-                "input. Pass the columns that fit was given."
+                f"X has {X.shape[1]} features, but fairneck is expecting "
+                f"{len(self.columns)} features as input. Pass the columns that fit was "
+                "given."
             )
         # A frame with numbered columns can be reordered like any other.
         numbered = {str(name): at for at, name in enumerate(X.columns)}
-        names = [column.name for column in self.columns]
-        return (
-            numbered
-            if set(numbered) == set(names)
-            else {name: at for at, name in enumerate(names)}
-        )
+        in_order = {column.name: at for at, column in enumerate(self.columns)}
+        return numbered if numbered.keys() == in_order.keys() else in_order
 
 
 def _understand(column: pd.Series, stated: str | None, for_learning: bool) -> Column:

@@ -84,7 +84,7 @@ def code_key(value: object) -> str:
 
 
 def factorize(column: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
-    """Each row's index into the distinct cells, or -1 if it is empty, and those cells."""
+    """Each row's index into the distinct cells (-1 if empty), and those cells."""
     try:
         codes, cells = pd.factorize(column)
     except (TypeError, pa.ArrowNotImplementedError) as error:
@@ -127,12 +127,15 @@ def label_codes(
     """Each row's position in `keys`, or `missing` or `other` if it has none."""
     rows, cells = factorize(column)
     position = {MISSING: missing} | {key: index for index, key in enumerate(keys)}
-    # A code that fit kept apart is found by its own digits, whatever else this column holds.
-    found = [
-        position.get(code_key(cell), position.get(label_key(cell), other))
-        for cell in cells.tolist()
-    ]
-    return np.array([*found, position[MISSING]], dtype=np.int64)[rows]
+    found = []
+    for cell in cells.tolist():
+        # A code that fit kept apart is found by its own digits, whatever else this
+        # column holds.
+        key = code_key(cell)
+        found.append(position.get(key if key in position else label_key(cell), other))
+    # Empty cells have row -1, which picks the last entry.
+    found.append(position[MISSING])
+    return np.array(found, dtype=np.int64)[rows]
 
 
 def _distinct_text(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:

@@ -1,5 +1,6 @@
 """AES over many rows at once. A call per row would cost more than the encoder does."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,16 +9,22 @@ from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
 BLOCK = 16
+# CMAC pads a short block with a one bit and then zeros.
+_PADDING = 0x80
+# x^128 + x^7 + x^2 + x + 1, which defines CMAC's GF(2^128).
+_POLYNOMIAL = 1 << 128 | 0x87
 
 
 def cmacs(key: bytes, messages: Bytes) -> Bytes:
     """The AES-CMAC (NIST SP 800-38B) of each row of (rows, length), as (rows, 16)."""
-    encrypt, (n_rows, length) = _block_cipher(key), messages.shape
-    padded = np.zeros((n_rows, -(-length // BLOCK) * BLOCK), dtype=np.uint8)
+    encrypt = _block_cipher(key)
+    n_rows, length = messages.shape
+    padded = np.zeros((n_rows, math.ceil(length / BLOCK) * BLOCK), dtype=np.uint8)
     padded[:, :length] = messages
     subkey = _doubled(encrypt(np.zeros(BLOCK, dtype=np.uint8)))
     if length % BLOCK:
-        padded[:, length], subkey = 0x80, _doubled(subkey)
+        padded[:, length] = _PADDING
+        subkey = _doubled(subkey)
     # As complex numbers, whole blocks are moved at a time.
     columns = np.ascontiguousarray(padded.view(np.complex128).T).view(np.uint8)
     columns[-1] ^= np.tile(subkey, n_rows)
@@ -35,7 +42,7 @@ def expanded(key: bytes, seeds: Bytes, n_blocks: int) -> Bytes:
 
 
 def _block_cipher(key: bytes) -> Callable[[Bytes], Bytes]:
-    # ECB is the bare block function, from which the two constructions above are built.
+    # ECB is the bare block function, from which both constructions above are built.
     encryptor = Cipher(algorithms.AES(key), modes.ECB()).encryptor()
     return lambda blocks: np.frombuffer(encryptor.update(blocks.data), np.uint8)
 
@@ -43,6 +50,6 @@ def _block_cipher(key: bytes) -> Callable[[Bytes], Bytes]:
 def _doubled(block: Bytes) -> Bytes:
     """In GF(2^128)."""
     value = int.from_bytes(block.tobytes()) << 1
-    return np.frombuffer(
-        (value ^ (value >> 128) * (1 << 128 | 0x87)).to_bytes(BLOCK), np.uint8
-    )
+    if value >> 128:
+        value ^= _POLYNOMIAL
+    return np.frombuffer(value.to_bytes(BLOCK), np.uint8)

@@ -1,13 +1,18 @@
 """The noisy encoder, and the classifier that reads its means."""
 
 import math
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from fairneck.certificates.evidence import ChannelEvidence, DecisionEvidence
+from fairneck.cores import in_threads
 from fairneck.data.schema import Table
 from fairneck.maths.channel import Channel
 from fairneck.maths.margins import Floats
@@ -15,6 +20,7 @@ from fairneck.models.features import Features
 from fairneck.models.noise import seeded_noise
 from fairneck.models.protocol import Noise
 from fairneck.models.scores import Scorer, softmax
+from fairneck.models.sparse_layer import SparseLayer
 
 if TYPE_CHECKING:
     from fairneck.models.export.graph import Graph
@@ -22,9 +28,23 @@ if TYPE_CHECKING:
 
 # Below this, the densities that a certificate needs would lose their precision.
 LEAST_LOG_VARIANCE = -12.0
-# Features should stay in cache; trees want many rows at a time.
-_FEATURE_ROWS = 2048
+# Any lower one gives the least log-variance too, and its exponential could overflow.
+_LEAST_RAW_LOG_VARIANCE = -100.0
+# A hidden layer should stay in the cache, while trees want many rows at a time.
+_FEATURE_ROWS = 4096
 _SCORE_ROWS = 32_768
+# Wide embeddings go fewer rows at a time, so that a thread holds 32 MB of inputs.
+_MOST_INPUT_CELLS = 1 << 22
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Kept, since finding the libraries takes longer than encoding a row."""
+    return ThreadpoolController()
+
+
+def _no_noise(rows: slice, width: int) -> Floats:
+    return np.zeros((rows.stop - rows.start, width))
 
 
 @dataclass(frozen=True)
@@ -39,9 +59,10 @@ class Layer:
 class GaussianEncoder:
     """A perceptron that gives each row the mean and the variance of its Z.
 
-    With inner noise, the perceptron gives the mean alone and `log_variance` is the same for all rows. That noise is
-    "additive", added to the inputs at `input_noise`, or "propagated", as further inputs. `ceiling` caps the
-    log-variance (Gronowski's eq. 5.21), `blur` is the variance of extra noise, and `scale` is the unit of Z.
+    With inner noise, the perceptron gives the mean alone and `log_variance` is the same
+    for all rows. That noise is "additive", added to the inputs at `input_noise`, or
+    "propagated", as further inputs. `ceiling` caps the log-variance (Gronowski's eq.
+    5.21), `blur` is the variance of extra noise, and `scale` is the unit of Z.
     """
 
     inputs: Features | Scorer
@@ -74,52 +95,37 @@ class GaussianEncoder:
 
     def apply(self, table: Table, noise: Noise) -> NDArray[np.float32]:
         z = np.empty((len(table), self.n_outputs), dtype=np.float32)
-        for rows in self._chunks(len(table)):
-            last, inner = np.hsplit(
-                noise(rows, self.n_outputs + self.n_inner), [self.n_outputs]
-            )
-            z[rows] = self._channel(table.take(rows), inner).sample(last)
+
+        def fill(rows: slice, draws: Floats) -> None:
+            channel = self._channel(table.take(rows), draws[:, self.n_outputs :])
+            z[rows] = channel.sample(draws[:, : self.n_outputs])
+
+        width = self.n_outputs + self.n_inner
+        self._for_each_chunk(table, lambda rows: noise(rows, width), fill)
         return z
 
     def evidence(self, table: Table, seed: int) -> ChannelEvidence:
-        # A row and its one draw of inner noise are a row of a Gaussian channel with the same Z, so the bound holds.
-        return ChannelEvidence(
-            self.channel(table, seeded_noise(np.random.default_rng([seed, 1]))), seed
-        )
+        # A row and its one draw of inner noise are a row of a Gaussian channel with
+        # the same Z, so the bound holds.
+        noise = seeded_noise(np.random.default_rng([seed, 1]))
+        return ChannelEvidence(self.channel(table, noise), seed)
 
-    def channel(self, table: Table, noise: Noise | None = None) -> Channel:
-        """The law of Z for each row, given one draw of any inner `noise`. Without it, the inner noise is zero."""
+    def channel(self, table: Table, noise: Noise = _no_noise) -> Channel:
+        """The law of Z for each row, given one draw of any inner `noise`."""
         shape = (len(table), self.n_outputs)
         channel = Channel(np.empty(shape), np.empty(shape))
-        for rows in self._chunks(len(table)):
-            inner = (
-                noise(rows, self.n_inner)
-                if noise
-                else np.zeros((rows.stop - rows.start, self.n_inner))
-            )
+
+        def fill(rows: slice, inner: Floats) -> None:
             part = self._channel(table.take(rows), inner)
             channel.mean[rows] = part.mean
             channel.log_variance[rows] = part.log_variance
+
+        self._for_each_chunk(table, lambda rows: noise(rows, self.n_inner), fill)
         return channel
 
-    def channel_at(self, values: Floats) -> Channel:
+    def channel_at(self, inputs: Floats) -> Channel:
         """From the perceptron's own inputs."""
-        for at, layer in enumerate(self.layers):
-            if at:
-                values = (
-                    np.maximum(values, 0)
-                    if self.activation == "relu"
-                    else np.tanh(values)
-                )
-            values = values @ layer.weight + layer.bias
-        if self.log_variance is None:
-            mean, raw = np.hsplit(values, 2)
-        else:
-            mean = values
-            raw = np.broadcast_to(self.log_variance.astype(np.float64), values.shape)
-        capped = np.maximum(-np.logaddexp(-raw, -self.ceiling), LEAST_LOG_VARIANCE)
-        log_variance = np.log(np.exp(capped) + self.blur) if self.blur else capped
-        return Channel(mean * self._unit, log_variance + 2 * math.log(self._unit))
+        return self._after_first_product(inputs @ self.layers[0].weight)
 
     def export(self, graph: "Graph", table: "GraphTable") -> str:
         values = self._export_inputs(graph, table)
@@ -138,68 +144,123 @@ class GaussianEncoder:
         # Shrinking a blurred Z towards the prior's mean keeps it at the prior's scale.
         return self.scale / (1 + self.blur)
 
-    def _chunks(self, n_rows: int) -> list[slice]:
+    def _for_each_chunk(
+        self,
+        table: Table,
+        draw: Callable[[slice], Floats],
+        work: Callable[[slice, Floats], None],
+    ) -> None:
+        """Call `work` on some rows at a time, with their draws, on all the cores."""
         size = _SCORE_ROWS if isinstance(self.inputs, Scorer) else _FEATURE_ROWS
-        return [
-            slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)
+        size = min(size, _MOST_INPUT_CELLS // len(self.layers[0].weight))
+        chunks = [
+            slice(start, min(start + size, len(table)))
+            for start in range(0, len(table), size)
         ]
+        waiting = iter(chunks)
+        lock = threading.Lock()
+
+        def work_on_next(_: slice) -> None:
+            # Seeded noise repeats only if the chunks draw it in order.
+            with lock:
+                rows = next(waiting)
+                draws = draw(rows)
+            work(rows, draws)
+
+        # BLAS's own threads would spin on the cores that the other chunks need.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            in_threads(work_on_next, chunks)
+
+    @cached_property
+    def _sparse_layer(self) -> SparseLayer:
+        assert isinstance(self.inputs, Features)
+        return SparseLayer.of(self.inputs, self.layers[0].weight)
+
+    def _product(self, table: Table) -> NDArray[Any]:
+        """Dense products are in float64, since their last bits depend on the batch."""
+        weight = self.layers[0].weight
+        if isinstance(self.inputs, Features):
+            product = self._sparse_layer(table)
+        else:
+            scores = self.inputs.features(table).astype(np.float64)
+            product = scores @ weight[: scores.shape[1]]
+        if self.reads_sensitive and table.sensitive is not None:
+            # The inputs are the table's features, then S, then any propagated noise.
+            end = len(weight) - (self.n_inner if self.noise == "propagated" else 0)
+            sensitive = np.nan_to_num(table.sensitive).astype(np.float64)
+            product = product + sensitive @ weight[end - sensitive.shape[1] : end]
+        return product
 
     def _channel(self, table: Table, inner: Floats) -> Channel:
-        """In float64, so that a row's result does not depend on the rows beside it."""
-        sensitive = table.sensitive if self.reads_sensitive else None
-        values = with_sensitive(self.inputs.features(table), sensitive).astype(
-            np.float64
-        )
+        product = self._product(table)
+        weight = self.layers[0].weight
         if self.noise == "propagated":
-            values = np.hstack([values, inner])
+            product = product + inner @ weight[-self.n_inner :]
         elif self.input_noise is not None:
-            values += self.input_noise * inner
-        return self.channel_at(values)
+            product = product + (self.input_noise * inner) @ weight
+        return self._after_first_product(product)
+
+    def _after_first_product(self, values: NDArray[Any]) -> Channel:
+        """The rest of the perceptron. It overwrites `values`."""
+        values += self.layers[0].bias
+        for layer in self.layers[1:]:
+            if self.activation == "relu":
+                values.clip(0, np.inf, out=values)
+            else:
+                np.tanh(values, out=values)
+            values = values.astype(np.float64, copy=False) @ layer.weight
+            values += layer.bias
+        values = values.astype(np.float64, copy=False)
+        mean = values[:, : self.n_outputs]
+        if self.log_variance is None:
+            raw = values[:, self.n_outputs :]
+        else:
+            raw = np.broadcast_to(self.log_variance.astype(np.float64), mean.shape)
+        precision = np.exp(-np.maximum(raw, _LEAST_RAW_LOG_VARIANCE))
+        capped = 1 / (precision + math.exp(-self.ceiling))
+        variance = np.maximum(capped, math.exp(LEAST_LOG_VARIANCE)) + self.blur
+        return Channel(mean * self._unit, np.log(variance * self._unit**2))
 
     def _export_inputs(self, graph: "Graph", table: "GraphTable") -> str:
         parts = self.inputs.export_features(graph, table)
-        return graph.cast(
-            graph.beside(parts + (table.sensitive if self.reads_sensitive else [])),
-            np.float64,
-        )
+        if self.reads_sensitive:
+            parts = parts + table.sensitive
+        return graph.cast(graph.beside(parts), np.float64)
 
-    def _export_channel(
-        self, graph: "Graph", values: str, inner: str | None
-    ) -> tuple[str, str]:
-        """`channel_at`, as the mean and the variance."""
-        weights = [layer.weight for layer in self.layers]
+    def _export_layers(self, graph: "Graph", values: str, inner: str | None) -> str:
+        weight = self.layers[0].weight
         if self.noise == "propagated" and inner is None:
-            weights[0] = weights[0][: -self.n_inner]
+            weight = weight[: -self.n_inner]
         elif self.noise == "propagated" and inner:
             values = graph.beside([values, inner])
         elif self.input_noise is not None and inner:
-            values = graph(
-                "Add", values, graph("Mul", inner, self.input_noise.astype(np.float64))
-            )
-        for at, (weight, layer) in enumerate(zip(weights, self.layers, strict=True)):
-            if at:
-                values = (
-                    graph("Max", values, 0.0)
-                    if self.activation == "relu"
-                    else graph("Tanh", values)
-                )
-            values = graph.affine(values, weight, layer.bias)
+            added = graph("Mul", inner, self.input_noise.astype(np.float64))
+            values = graph("Add", values, added)
+        values = graph.affine(values, weight, self.layers[0].bias)
+        for layer in self.layers[1:]:
+            if self.activation == "relu":
+                values = graph("Max", values, 0.0)
+            else:
+                values = graph("Tanh", values)
+            values = graph.affine(values, layer.weight, layer.bias)
+        return values
+
+    def _export_channel(
+        self, graph: "Graph", inputs: str, inner: str | None
+    ) -> tuple[str, str]:
+        """`channel_at`, as the mean and the variance."""
+        values = self._export_layers(graph, inputs, inner)
         if self.log_variance is None:
-            mean, raw = (
-                graph.columns(values, half)
-                for half in np.arange(2 * self.n_outputs).reshape(2, -1)
-            )
+            first_half = np.arange(self.n_outputs)
+            mean = graph.columns(values, first_half)
+            raw = graph.columns(values, first_half + self.n_outputs)
         else:
             mean = values
             raw = graph("Identity", self.log_variance.astype(np.float64))
-        capped = graph(
-            "Div",
-            1.0,
-            graph("Add", graph("Exp", graph("Neg", raw)), np.exp(-self.ceiling)),
-        )
-        variance = graph(
-            "Add", graph("Max", capped, np.exp(LEAST_LOG_VARIANCE)), float(self.blur)
-        )
+        precision = graph("Exp", graph("Neg", raw))
+        capped = graph("Div", 1.0, graph("Add", precision, np.exp(-self.ceiling)))
+        floored = graph("Max", capped, np.exp(LEAST_LOG_VARIANCE))
+        variance = graph("Add", floored, float(self.blur))
         return graph("Mul", mean, self._unit), graph("Mul", variance, self._unit**2)
 
 
@@ -207,16 +268,14 @@ def with_sensitive(
     features: NDArray[np.float32], sensitive: NDArray[np.float32] | None
 ) -> NDArray[np.float32]:
     """A missing attribute reads as zeros."""
-    return (
-        features
-        if sensitive is None
-        else np.hstack([features, np.nan_to_num(sensitive)])
-    )
+    if sensitive is None:
+        return features
+    return np.hstack([features, np.nan_to_num(sensitive)])
 
 
 @dataclass(frozen=True)
 class Probe:
-    """A logistic regression on an encoder's means: how a published objective makes decisions."""
+    """A logistic regression on an encoder's means, for a published objective."""
 
     encoder: GaussianEncoder
     weight: Floats
@@ -237,10 +296,5 @@ class Probe:
         return DecisionEvidence(self.apply(table))
 
     def export(self, graph: "Graph", table: "GraphTable") -> str:
-        return graph(
-            "Softmax",
-            graph.affine(
-                self.encoder.export_mean(graph, table), self.weight, self.bias
-            ),
-            axis=1,
-        )
+        mean = self.encoder.export_mean(graph, table)
+        return graph("Softmax", graph.affine(mean, self.weight, self.bias), axis=1)
