@@ -20,6 +20,8 @@ from fairneck.estimators.fitting import Fitter
 from fairneck.evaluation import attacks
 from fairneck.evaluation.exposure import Exposure
 from fairneck.maths.erasure import leace
+from fairneck.models.fitted import Fitted
+from fairneck.report.page import bound_on
 
 HOSTILE = "<script>document.title='owned'</script>$\\frac{$ _x 日本"
 
@@ -27,10 +29,8 @@ HOSTILE = "<script>document.title='owned'</script>$\\frac{$ _x 日本"
 @pytest.fixture(scope="module")
 def hostile_report(new_people):
     X, y, s = (each[:2500] for each in new_people)
-    X, s = (
-        X.rename(columns={"job": HOSTILE}),
-        s.map({"m": HOSTILE, "f": "_f"}).rename("<b>sex</b>"),
-    )
+    X = X.rename(columns={"job": HOSTILE})
+    s = s.map({"m": HOSTILE, "f": "_f"}).rename("<b>sex</b>")
     encoder = quick(fn.Budget(0.25), max_epochs=30).fit(X, y, sensitive_features=s)
     return fn.report_on(encoder, X, y, sensitive_features=s)
 
@@ -174,8 +174,12 @@ def test_the_page_is_offline_text_stays_text_and_no_row_is_shown(hostile_report)
         == 0.25
     )
     assert hostile_report.provenance["settings"]["random_state"] == "0"
-    assert "glimpse" not in hostile_report.to_json()
-    points, labels = hostile_report.glimpse.z, hostile_report.glimpse.labels["hired"]
+    assert "z_sample" not in hostile_report.to_json()
+
+
+def test_a_map_shows_single_rows_only_when_asked():
+    points = np.random.default_rng(0).normal(size=(200, 2))
+    labels = [HOSTILE, "_f"] * 100
     for show_rows in (False, True):
         drawn = fn.figures.embedding(
             points, labels, show_rows, ax=Figure().add_subplot()
@@ -190,8 +194,10 @@ def test_the_page_is_offline_text_stays_text_and_no_row_is_shown(hostile_report)
 def test_a_browser_draws_every_figure_and_fits_the_page_on_a_phone(
     hostile_report, tmp_path
 ):
-    probe = """<iframe style="width:360px;height:800px" srcdoc="PAGE" onload="const page = this.contentDocument;
-        document.body.textContent = JSON.stringify([page.title, page.documentElement.scrollWidth,
+    probe = """<iframe style="width:360px;height:800px" srcdoc="PAGE" 
+        onload="const page = this.contentDocument;
+        document.body.textContent = JSON.stringify([page.title,
+        page.documentElement.scrollWidth,
         [...page.images].map(image => image.naturalWidth)])"></iframe>"""
     frame = ElementTree.fromstring(probe)
     frame.set("srcdoc", hostile_report.to_html())
@@ -199,10 +205,11 @@ def test_a_browser_draws_every_figure_and_fits_the_page_on_a_phone(
         b'<meta charset="utf-8">' + ElementTree.tostring(frame, method="html")
     )
     flags = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --dump-dom"
+        "--headless --disable-gpu --disable-quic --no-first-run "
+        "--disable-background-networking --disable-component-update --disable-sync "
+        "--dump-dom"
     )
-    as_root = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = [
         "chromium",
         *flags.split(),
@@ -216,12 +223,13 @@ def test_a_browser_draws_every_figure_and_fits_the_page_on_a_phone(
     )
     assert title == "Fair representation"
     assert width <= 360
-    assert len(images) == 5
+    assert len(images) == hostile_report.to_html().count("<img") >= 3
     assert min(images) > 0
 
 
 def test_a_sweep_gives_a_tidy_table_a_front_and_the_alternatives(people, new_people):
-    (X, y, s), (X_new, y_new, s_new) = people, (each[:2000] for each in new_people)
+    X, y, s = people
+    X_new, y_new, s_new = (each[:2000] for each in new_people)
     objectives = [
         *fn.grid(fn.RFIB, alpha=[0.2, 1], beta2=[10]),
         fn.Budget(0.25),
@@ -304,7 +312,8 @@ def test_an_interrupted_sweep_resumes(people, tmp_path, monkeypatch):
 
 
 def test_test_rows_must_be_other_people(people, new_people):
-    (X, y, s), (X_new, y_new, s_new) = people, new_people
+    X, y, s = people
+    X_new, y_new, s_new = new_people
     frontier = fn.sweep(
         quick(), [fn.VIB()], X, y, sensitive_features=s, ids=np.arange(2000)
     )
@@ -315,3 +324,53 @@ def test_test_rows_must_be_other_people(people, new_people):
             sensitive_features=s_new,
             ids=pd.Series(np.arange(6000) + 1990),
         )
+
+
+def test_a_bound_is_drawn_only_beside_its_own_attribute(encoder, new_people):
+    X, _, s = (each[:600] for each in new_people)
+    certificate = encoder.certify(X, sensitive_features=s)
+    Z = X[["skill"]]
+    own = fn.audit(
+        Z, sensitive_features=s, private_features=X.job, certificate=certificate
+    )
+    assert bound_on("sensitive", own) == (1 + certificate.demographic_parity) / 2
+    assert np.isnan(bound_on("private", own))
+    other = fn.audit(Z, sensitive_features=X.job, certificate=certificate)
+    assert np.isnan(bound_on("sensitive", other))
+
+
+@pytest.mark.parametrize("n_levels", [2, 4])
+def test_an_encoder_with_few_levels_is_counted_and_gets_bars(
+    n_levels, people, new_people, monkeypatch
+):
+    X, y, s = people
+    encoder = quick(fn.Budget(0.25), max_epochs=30).fit(X, y, sensitive_features=s)
+
+    def graded(table):
+        return np.digitize(table[["proxy"]], [0.5, 1, 1.5][: n_levels - 1])
+
+    monkeypatch.setattr(
+        Fitted, "output_to_measure", lambda _, sample, rng: graded(sample.X)
+    )
+    X_new, y_new, s_new = new_people
+    test = {"X": X_new, "y": y_new, "sensitive_features": s_new}
+    report = fn.report_on(encoder, X, y, sensitive_features=s, test=test)
+    shares = pd.crosstab(graded(X_new)[:, 0], s_new, normalize="columns")
+    worst_gap = abs(shares.m - shares.f).sum() / 2
+    assert report.verdict.status == "failed"
+    assert f"is {worst_gap:.3f} " in report.verdict.headline
+    # Levels 0 and 1 are spelled like the classes.
+    assert report.findings.performances[0].model == "Linear model on Z"
+    assert "share of each level" in report.to_html()
+    sample = report.z_sample
+    bars = fn.figures.level_shares(sample.z, sample.labels["sex"]).patches
+    heights = [bar.get_height() for bar in bars]
+    assert heights == pytest.approx([*shares.f, *shares.m])
+
+
+def test_a_few_copies_among_embeddings_count_once():
+    rng = np.random.default_rng(0)
+    rows = np.r_[np.arange(2000), np.arange(10)]
+    Z = rng.normal(size=(2000, 4))[rows]
+    s = rng.integers(2, size=2000)[rows]
+    assert sum(fn.audit(Z, sensitive_features=s).findings.rows.values()) == 2000

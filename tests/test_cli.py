@@ -1,4 +1,5 @@
 import json
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 from conftest import make_people
 
 import fairneck as fn
+from fairneck.cli import groups, inputs, training
+from fairneck.criteria import CRITERIA
 
 ROLES = ["--target", "hired", "--sensitive", "sex"]
 QUICK = ["--method", "rfib", "--max-epochs", "4"]
@@ -29,9 +32,10 @@ def test_the_demo_meets_its_budget(run, folder):
     code, out, _ = run("demo", "--out", "demo")
     assert code == 0
     assert (
-        "Met: the demographic parity gap for sex (Female; Male) is certified to be at most 0.05"
-        in out
+        "Met: the demographic parity gap for sex (Female; Male) is certified to be "
+        "at most 0.05" in out
     )
+    assert ["RFIB"] in [line.split()[:1] for line in out.splitlines()]
     assert fn.load("demo/model.fairneck").certificate_.demographic_parity == 0.05
     own, *_, blind = json.loads((folder / "demo/report.json").read_text())["findings"][
         "performances"
@@ -91,11 +95,13 @@ def test_a_budget_that_is_not_met_exits_3_and_writes_nothing(run, folder):
             "fraction",
         ),
         (
-            "fit train.csv --target hired --sensitive sex --max-dp 0.1 --method rfib --out out",
+            "fit train.csv --target hired --sensitive sex --max-dp 0.1 --method rfib "
+            "--out out",
             "not both",
         ),
         (
-            "fit train.csv --target hired --sensitive sex --method cfb --alpha 1 --out out",
+            "fit train.csv --target hired --sensitive sex --method cfb --alpha 1 "
+            "--out out",
             "takes --beta",
         ),
         (
@@ -103,8 +109,8 @@ def test_a_budget_that_is_not_met_exits_3_and_writes_nothing(run, folder):
             "not a writable folder",
         ),
         (
-            "fit train.csv --target hired --sensitive sex --drop person --method vib --max-epochs 4 --test train.csv "
-            "--out out",
+            "fit train.csv --target hired --sensitive sex --drop person --method vib "
+            "--max-epochs 4 --test train.csv --out out",
             "fitted on",
         ),
         ("transform train.csv new.csv --out out.csv", "not a fairneck model"),
@@ -257,7 +263,8 @@ def test_users_text_cannot_steer_the_terminal(run):
     [
         "bank-full.csv --target y --sensitive age --type age=number",
         "compas.csv --target two_year_recid --sensitive race",
-        "law_school.csv --target pass_bar --sensitive racetxt --classifier --max-dp 0.1",
+        "law_school.csv --target pass_bar --sensitive racetxt --classifier --max-dp "
+        "0.1",
         "german.data --no-header --target 21 --sensitive 13 --type 13=25",
     ],
 )
@@ -276,3 +283,15 @@ def test_real_tables(words, run, shared):
         sum(certificate["group_sizes"]["demographic_parity"].values())
         == certificate["n_rows"]
     )
+
+
+def test_every_criterion_has_its_option():
+    assert {each.name for each in fields(groups.Limits)} == set(CRITERIA)
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_reads_sensitive_reaches_the_estimator_only_when_given(asked, monkeypatch):
+    monkeypatch.setitem(vars(fn), "FairClassifier", dict)
+    options = groups.Training(classifier=True, reads_sensitive=asked)
+    settings = training.estimator(options, inputs.Columns(), None, 0)
+    assert settings.get("reads_sensitive") is (True if asked else None)

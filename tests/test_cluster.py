@@ -31,7 +31,10 @@ def client():
         ) as scheduler,
         Client(scheduler, set_as_default=False) as client,
     ):
-        words = f"-m dask worker {scheduler.scheduler_address} --nthreads 1 --no-nanny --no-dashboard --host 127.0.0.1"
+        words = (
+            f"-m dask worker {scheduler.scheduler_address} --nthreads 1 --no-nanny "
+            "--no-dashboard --host 127.0.0.1"
+        )
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("OMP_NUM_THREADS", "1")
             client.processes = [
@@ -118,7 +121,8 @@ def test_a_workers_refusal_names_the_part_and_leaves_nothing(
         fn.transform_file(
             tmp_path / "model", tmp_path / "parts", tmp_path / "z", cluster=client
         )
-    # Parts that were under way run on. Each worker has one thread, so this waits for them.
+    # Parts that were under way run on. Each worker has one thread, so this waits for
+    # them.
     client.gather(
         [
             client.submit(int, workers=[worker], pure=False)

@@ -41,9 +41,9 @@ if TYPE_CHECKING:
     from fairneck.workflows.applying import transform_file as transform_file
     from fairneck.workflows.auditing import audit as audit
     from fairneck.workflows.auditing import audit_decisions as audit_decisions
-    from fairneck.workflows.auditing import report_on as report_on
     from fairneck.workflows.embedding import embed as embed
-    from fairneck.workflows.sweeping import Frontier as Frontier
+    from fairneck.workflows.frontier import Frontier as Frontier
+    from fairneck.workflows.reporting import report_on as report_on
     from fairneck.workflows.sweeping import grid as grid
     from fairneck.workflows.sweeping import sweep as sweep
 
@@ -58,16 +58,21 @@ _EXPORTS = {
     "estimators.classifier": "FairClassifier",
     "estimators.encoder": "FairEncoder",
     "estimators.loading": "load",
-    "workflows.sweeping": "Frontier grid sweep",
+    "workflows.frontier": "Frontier",
+    "workflows.sweeping": "grid sweep",
     "io.files": "Dialect",
     "workflows.applying": "predict_file transform_file",
     "workflows.embedding": "embed",
     "experiments.recipes": "reproduce",
     "report.result": "Report",
-    "workflows.auditing": "audit audit_decisions report_on",
+    "workflows.auditing": "audit audit_decisions",
+    "workflows.reporting": "report_on",
     "neural.renyi": "renyi_divergence",
     "objectives.budget": "Budget",
-    "objectives.settings": "AD IA Plain CEB CFB CPF RFIB RFPIB VAE VFAE VFIB VIB BetaVAE NonlinearIB Objective",
+    "objectives.settings": (
+        "AD IA Plain CEB CFB CPF RFIB RFPIB VAE VFAE VFIB VIB BetaVAE NonlinearIB "
+        "Objective"
+    ),
 }
 _MODULE_OF = {
     name: module for module, names in _EXPORTS.items() for name in names.split()

@@ -10,12 +10,18 @@ class InputError(ValueError):
 class BudgetError(RuntimeError):
     """A limit was not met, or these rows are too few to show it.
 
-    Attributes:
-        reason: "too_few_rows", "limit_missed" or "collapsed".
-        field: The limit concerned, such as "demographic_parity".
-        obstacle: The group that stands in the way.
-        tightest_limit: About the lowest limit that these rows allow; NaN if none was found.
-        rows_needed: About how many rows the asked limit needs; None if more rows would not help.
+    Attributes
+    ----------
+    reason : {"too_few_rows", "limit_missed", "collapsed"}
+        What went wrong.
+    field : str
+        The name of the limit concerned, such as "demographic_parity".
+    obstacle : str
+        The group that stands in the way.
+    tightest_limit : float
+        About the tightest limit that these rows allow, or NaN if none was found.
+    rows_needed : int or None
+        About how many rows the asked limit needs, or None if more would not help.
     """
 
     def __init__(
@@ -40,4 +46,7 @@ class FairneckWarning(UserWarning):
 
 
 class StrayValuesWarning(FairneckWarning):
-    """A few values are unlike those in fit. Any large table has some, so this kind can be silenced apart."""
+    """A few values are unlike those in fit.
+
+    Any large table has some, so this kind can be silenced apart.
+    """

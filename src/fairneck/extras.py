@@ -15,5 +15,6 @@ _MODULES = {
 def require(extra: str, purpose: str) -> None:
     if not all(map(find_spec, _MODULES[extra])):
         raise InputError(
-            f'{purpose} needs an optional extra. In a clone of fairneck, run: pip install ".[{extra}]"'
+            f"{purpose} needs an optional extra. In a clone of fairneck, run: "
+            f'pip install ".[{extra}]"'
         )

@@ -1,9 +1,12 @@
-"""Fairness metrics for any number of groups and classes. They import without PyTorch.
+"""Fairness metrics for any number of groups and classes.
 
-A gap is the largest difference between two groups, over all classes. Several attribute columns mean their
-intersection. An attribute of measurements is cut at its quartiles; pass many whole numbers as a categorical, or cut
-them with `pd.cut`. A gap over an empty group or cell is NaN,
-with a warning that names it. Rows with a missing value are left out, with a warning that counts them.
+They import without PyTorch.
+
+A gap is the largest difference between two groups, over all classes. Several attribute
+columns mean their intersection. An attribute of measurements is cut at its quartiles;
+pass many whole numbers as a categorical, or cut them with `pd.cut`. A gap over an empty
+group or cell is NaN, with a warning that names it. Rows with a missing value are left
+out, with a warning that counts them.
 """
 
 import math
@@ -24,29 +27,101 @@ from fairneck.evaluation.confusion import OPPORTUNITY, Confusion
 from fairneck.io.cells import read_numbers
 from fairneck.maths.rates import Estimate
 
-# As in scikit-learn, the second of these pairs of classes is the positive one. No other class is guessed to be.
+__all__ = [
+    "accuracy",
+    "accuracy_gap",
+    "cai",
+    "demographic_parity_gap",
+    "discrimination",
+    "equal_opportunity_gap",
+    "equalized_odds_gap",
+    "make_scorer",
+    "min_group_accuracy",
+    "summary",
+]
+
+# As in scikit-learn, the second of these pairs of classes is the positive one. No other
+# class is guessed to be.
 _PLAIN_CLASSES = (("0", "1"), ("-1", "1"), ("no", "yes"), ("n", "y"))
 
 
 def accuracy(y_true: Any, y_pred: Any, *, sensitive_features: Any = None) -> float:
-    """The share of right decisions (eq. 5.5), over all groups."""
+    """Measure the share of right decisions, over all groups (thesis eq. 5.5).
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like
+        The true and the predicted classes.
+    sensitive_features : optional
+        Ignored, so that every metric can be called alike.
+
+    Returns
+    -------
+    float
+    """
     counts = _confusion(y_true, y_pred, None).counts[0]
     return float(counts.trace() / counts.sum())
 
 
 def accuracy_gap(y_true: Any, y_pred: Any, *, sensitive_features: Any) -> float:
-    """Eq. 5.10."""
+    """Measure the largest gap in accuracy between two groups (thesis eq. 5.10).
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like
+        The true and the predicted classes.
+    sensitive_features : array-like or table
+        Each row's group.
+
+    Returns
+    -------
+    float
+    """
     return _value(_confusion(y_true, y_pred, sensitive_features).gap("accuracy"))
 
 
 def min_group_accuracy(y_true: Any, y_pred: Any, *, sensitive_features: Any) -> float:
+    """Measure the accuracy in the group where it is lowest.
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like
+        The true and the predicted classes.
+    sensitive_features : array-like or table
+        Each row's group.
+
+    Returns
+    -------
+    float
+    """
     return _value(_confusion(y_true, y_pred, sensitive_features).least("accuracy"))
 
 
 def demographic_parity_gap(
     y_true: Any, y_pred: Any, *, sensitive_features: Any
 ) -> float:
-    """The gap in the rate of a decision (eq. 5.7). `y_true` only lines the rows up, and may be None."""
+    """Measure the largest gap in the rate of a decision (thesis eq. 5.7).
+
+    Parameters
+    ----------
+    y_true : array-like or None
+        It serves only to line the rows up.
+    y_pred : array-like
+        The predicted classes.
+    sensitive_features : array-like or table
+        Each row's group.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from fairneck import metrics
+    >>> group = ["a", "a", "b", "b"]
+    >>> metrics.demographic_parity_gap(None, [1, 1, 1, 0], sensitive_features=group)
+    0.5
+    """
     if y_true is not None:
         _, y_pred, sensitive_features = align(
             y_true=y_true, y_pred=y_pred, sensitive_features=sensitive_features
@@ -55,44 +130,89 @@ def demographic_parity_gap(
 
 
 def equalized_odds_gap(y_true: Any, y_pred: Any, *, sensitive_features: Any) -> float:
-    """The gap in the rate of a decision among people of one true class (eq. 5.8)."""
+    """Measure the parity gap among people of one true class (thesis eq. 5.8).
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like
+        The true and the predicted classes.
+    sensitive_features : array-like or table
+        Each row's group.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from fairneck import metrics
+    >>> group = ["a", "a", "b", "b"]
+    >>> metrics.equalized_odds_gap([0, 1, 0, 1], [1, 1, 0, 1], sensitive_features=group)
+    1.0
+    """
     return _value(_confusion(y_true, y_pred, sensitive_features).gap("confusion"))
 
 
 def equal_opportunity_gap(
     y_true: Any, y_pred: Any, *, sensitive_features: Any, pos_label: Any = None
 ) -> float:
-    """The gap in the recall of `pos_label`. Left unset, it is 1 beside 0, True or "yes", or the worst of three or more."""
+    """Measure the largest gap in the recall of the favourable class.
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like
+        The true and the predicted classes.
+    sensitive_features : array-like or table
+        Each row's group.
+    pos_label : optional
+        The favourable class. Left unset, it is 1 beside 0, True or "yes", or the worst
+        of three or more classes.
+
+    Returns
+    -------
+    float
+    """
     confusion = _confusion(y_true, y_pred, sensitive_features)
     if pos_label is None and len(confusion.classes.keys) > 2:
         return _value(confusion.gap("recall"))
-    if pos_label is None and (pos_label := _plainly_positive(confusion)) is None:
+    if pos_label is None:
+        pos_label = _plainly_positive(confusion)
+    if pos_label is None:
         raise InputError(
-            f"Say which of the classes {confusion.classes.labels} is the favourable one, with pos_label=."
+            f"Say which of the classes {confusion.classes.labels} is the favourable "
+            "one, with pos_label=."
         )
     return _value(confusion.gap("recall", confusion.class_of(pos_label)))
 
 
 def discrimination(y_true: Any, y_score: Any, *, sensitive_features: Any) -> float:
-    """VFIB's measure: the gap in mean predicted probability. `y_score` has a column, or one per class."""
+    """Measure the largest gap in mean predicted probability, as VFIB's paper does.
+
+    Parameters
+    ----------
+    y_true : array-like or None
+        It serves only to line the rows up.
+    y_score : array-like
+        One column of probabilities, or one per class.
+    sensitive_features : array-like or table
+        Each row's group.
+
+    Returns
+    -------
+    float
+    """
     first = {} if y_true is None else {"y_true": y_true}
     *_, scores, sensitive = align(
         **first, y_score=y_score, sensitive_features=sensitive_features
     )
-    groups, values = (
-        _groups(sensitive),
-        np.column_stack([read_numbers(column) for _, column in scores.items()]),
-    )
+    groups = _groups(sensitive)
+    values = np.column_stack([read_numbers(column) for _, column in scores.items()])
     known = (groups.codes != UNKNOWN) & ~np.isnan(values).any(axis=1)
     _report_left_out(int((~known).sum()), len(known))
     means = pd.DataFrame(values[known]).groupby(groups.codes[known]).mean()
     if len(means) < max(2, len(groups.names)):
-        return _value(
-            Estimate(
-                math.nan,
-                undefined=f"only {len(means)} of the groups {groups.names} have scores",
-            )
-        )
+        reason = f"only {len(means)} of the groups {groups.names} have scores"
+        return _value(Estimate(math.nan, undefined=reason))
     return float(np.ptp(means.to_numpy(), axis=0).max())
 
 
@@ -104,16 +224,31 @@ def cai(
     sensitive_features: Any,
     weight: float = 0.5,
 ) -> float:
-    """Conjunctive Accuracy Improvement over a baseline (eq. 5.23), as a fraction. `weight` is its lambda."""
+    """Measure the Conjunctive Accuracy Improvement over a baseline (thesis eq. 5.23).
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like
+        The true and the predicted classes.
+    y_baseline : array-like
+        The baseline's predicted classes.
+    sensitive_features : array-like or table
+        Each row's group.
+    weight : float, default=0.5
+        The weight, lambda, of the fall in the accuracy gap. The rise in accuracy gets
+        the rest.
+
+    Returns
+    -------
+    float
+        A fraction, not a percentage.
+    """
     if not 0 <= weight <= 1:
         raise InputError(f"weight must be between 0 and 1, not {weight!r}.")
-    gaps = [
-        accuracy_gap(y_true, each, sensitive_features=sensitive_features)
-        for each in (y_baseline, y_pred)
-    ]
-    return weight * (gaps[0] - gaps[1]) + (1 - weight) * (
-        accuracy(y_true, y_pred) - accuracy(y_true, y_baseline)
-    )
+    gap_before = accuracy_gap(y_true, y_baseline, sensitive_features=sensitive_features)
+    gap_after = accuracy_gap(y_true, y_pred, sensitive_features=sensitive_features)
+    gain = accuracy(y_true, y_pred) - accuracy(y_true, y_baseline)
+    return weight * (gap_before - gap_after) + (1 - weight) * gain
 
 
 def summary(
@@ -125,10 +260,34 @@ def summary(
     ids: Any = None,
     random_state: int = 0,
 ) -> pd.DataFrame:
-    """Every metric with a 95% interval. With ids, one random row of each person counts.
+    """Measure every metric, with a 95% interval.
 
-    Without `pos_label`, equal opportunity is given for each class too. Its main row is then as in
-    `equal_opportunity_gap`, or for the worst class.
+    Parameters
+    ----------
+    y_true, y_pred : array-like
+        The true and the predicted classes.
+    sensitive_features : array-like or table
+        Each row's group.
+    pos_label : optional
+        The favourable class. Without it, equal opportunity is given for each class too.
+        Its main row is then as in `equal_opportunity_gap`, or for the worst class.
+    ids : array-like, optional
+        Who each row is about. One random row of each person counts.
+    random_state : int, default=0
+        The seed that picks those rows.
+
+    Returns
+    -------
+    DataFrame
+        A row per metric, with its `value`, `low`, `high` and why it is `undefined`.
+
+    Examples
+    --------
+    >>> from fairneck import metrics
+    >>> group = ["a", "a", "b", "b"]
+    >>> table = metrics.summary([0, 1, 0, 1], [1, 1, 0, 1], sensitive_features=group)
+    >>> float(table.loc["accuracy", "value"])
+    0.75
     """
     true, predicted, sensitive, people = align(
         y_true=y_true, y_pred=y_pred, sensitive_features=sensitive_features, ids=ids
@@ -148,9 +307,18 @@ def summary(
 
 
 def make_scorer(metric: Callable[..., float]) -> Any:
-    """A scikit-learn scorer that is routed `sensitive_features`. Gaps are negated, so that more is better.
+    """Make a scikit-learn scorer that is routed `sensitive_features`.
 
-    It needs `sklearn.set_config(enable_metadata_routing=True)`.
+    It needs ``sklearn.set_config(enable_metadata_routing=True)``.
+
+    Parameters
+    ----------
+    metric : callable
+        One of this module's. Gaps are negated, so that more is better.
+
+    Returns
+    -------
+    callable
     """
     from sklearn.metrics import make_scorer as scorer_of
 
@@ -185,11 +353,7 @@ def _confusion(y_true: Any, y_pred: Any, sensitive_features: Any) -> Confusion:
         raise InputError(
             "y_true and y_pred must each be one column of classes, as from predict."
         )
-    groups = (
-        Groups(np.zeros(len(true), dtype=np.int64), ["everyone"])
-        if sensitive is None
-        else _groups(sensitive)
-    )
+    groups = Groups.everyone(len(true)) if sensitive is None else _groups(sensitive)
     confusion = Confusion.of(true.iloc[:, 0], predicted.iloc[:, 0], groups)
     _report_left_out(confusion.n_left_out, len(true))
     return confusion

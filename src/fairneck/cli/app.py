@@ -2,13 +2,17 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import fairneck
+from fairneck.cli import groups
 from fairneck.cli import options as o
 from fairneck.errors import BudgetError, InputError
+
+# These options take all the words up to the next option.
+_LISTS = {"--sensitive", "--private", "--drop", "--keep", "--type", "--columns"}
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -37,117 +41,72 @@ def _root(
 @app.command()
 def demo(out: o.Folder = Path("fairneck-demo")) -> None:
     """Certify a parity gap of at most 0.05 on the Adult census table."""
-    from fairneck.cli import training
+    from fairneck.cli import demonstration
 
-    training.demo(out)
+    demonstration.demo(out)
 
 
 @app.command()
+@groups.spread
 def fit(
     data: o.Data,
     out: o.Folder,
-    target: o.Target = None,
-    sensitive: o.Sensitive = None,
-    private: o.Private = None,
-    person: o.Id = None,
-    distinct_people: o.DistinctPeople = False,
+    *,
+    roles: groups.Roles,
     drop: o.Drop = None,
-    types: o.Types = None,
     pos_label: o.PosLabel = None,
     test: o.Test = None,
-    show_rows: o.ShowRows = False,
-    max_dp: o.MaxDp = None,
-    max_eo: o.MaxEo = None,
-    max_attack: o.MaxAttack = None,
+    show_rows: Annotated[
+        bool,
+        typer.Option(
+            "--show-rows", help="Let the report show single rows and people's pictures."
+        ),
+    ] = False,
+    limits: groups.Limits,
     confidence: o.Confidence = 0.95,
     method: o.Method = None,
-    alpha: o.Weight = None,
-    beta: o.Weight = None,
-    beta1: o.Weight = None,
-    beta2: o.Weight = None,
-    beta3: o.Weight = None,
-    gamma: o.Weight = None,
-    mmd: o.Weight = None,
-    pseudo_inputs: o.PseudoInputs = None,
-    noise: o.Noise = None,
-    classifier: o.Classifier = False,
+    weights: groups.Weights,
+    pseudo_inputs: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Use a VampPrior with this many components.",
+            rich_help_panel=o.METHOD,
+        ),
+    ] = None,
+    noise: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KIND",
+            help="The encoder's: gaussian, additive or propagated.",
+            rich_help_panel=o.METHOD,
+        ),
+    ] = None,
     seed: o.Seed = 0,
-    latent_dim: o.Size = None,
-    batch_size: o.Size = None,
-    max_epochs: o.Size = None,
-    device: o.Device = "auto",
     images: o.Images = None,
-    backbone: o.Backbone = None,
-    image_size: o.ImageSize = None,
-    fine_tune: o.FineTune = False,
-    work_dir: o.WorkDir = None,
-    encoding: o.Encoding = "utf-8",
-    names: o.Names = None,
-    no_header: o.NoHeader = False,
-    decimal: o.Decimal = None,
-    sheet: o.Sheet = None,
+    settings: groups.Training,
+    reading: groups.Reading,
 ) -> None:
-    """Fit a model within limits, or by a published method, and report on it. A limit may be "lowest"."""
-    from fairneck.cli import inputs, training
+    """Fit a model within limits, or by a published method, and report on it.
 
-    weights = {
-        "alpha": alpha,
-        "beta": beta,
-        "beta1": beta1,
-        "beta2": beta2,
-        "beta3": beta3,
-        "gamma": gamma,
-        "mmd": mmd,
-    }
-    columns = inputs.Columns(
-        target, sensitive, private, person, drop, images, distinct_people
-    )
-    training.fit(
-        inputs.Source(
-            data,
-            test,
-            columns,
-            inputs.dialect(encoding, names, no_header, decimal, sheet),
-        ),
-        training.varied(
-            training.one_objective(
-                method,
-                weights,
-                inputs.limits(
-                    demographic_parity=max_dp,
-                    equalized_odds=max_eo,
-                    attacker_accuracy=max_attack,
-                ),
-                confidence,
-                columns,
-            ),
-            pseudo_inputs=pseudo_inputs,
-            noise=noise,
-        ),
-        training.estimator(
-            classifier,
-            types,
-            seed,
-            latent_dim=latent_dim,
-            batch_size=batch_size,
-            max_epochs=max_epochs,
-            device=device,
-            backbone=backbone,
-            image_size=image_size,
-            fine_tune=fine_tune,
-            work_dir=work_dir,
-        ),
-        out,
-        show_rows,
-        pos_label,
-    )
+    A limit may be "lowest".
+    """
+    from fairneck.cli import inputs, objectives, training
+
+    source = inputs.Source.of(data, test, roles, reading, drop, images)
+    objective = objectives.one(method, weights, limits, confidence, roles)
+    objective = objectives.varied(objective, pseudo_inputs=pseudo_inputs, noise=noise)
+    model = training.estimator(settings, source.columns, roles.types, seed)
+    training.fit(source, objective, model, out, show_rows, pos_label)
 
 
 @app.command()
+@groups.spread
 def transform(
     model: o.Model,
     data: o.Data,
     out: o.File,
+    *,
     person: o.Id = None,
     key_file: Annotated[
         Path | None,
@@ -159,17 +118,12 @@ def transform(
     keep: o.Keep = None,
     shuffle: o.Shuffle = False,
     cluster: o.Cluster = None,
-    encoding: o.Encoding = "utf-8",
-    names: o.Names = None,
-    no_header: o.NoHeader = False,
-    decimal: o.Decimal = None,
-    sheet: o.Sheet = None,
+    reading: groups.Reading,
 ) -> None:
-    """Write one noisy draw of Z per row."""
-    from fairneck.cli import applying, inputs
+    """Write Z for each row. Where Z has noise, that is one draw."""
+    from fairneck.cli import inputs, terminal
 
-    dialect = inputs.dialect(encoding, names, no_header, decimal, sheet)
-    applying.transform(
+    n_rows = fairneck.transform_file(
         model,
         data,
         out,
@@ -177,92 +131,76 @@ def transform(
         key_file=key_file,
         keep=keep or [],
         shuffle=shuffle,
-        dialect=dialect,
+        dialect=inputs.dialect(reading),
         cluster=cluster,
     )
+    terminal.say(f"Wrote {n_rows:,} rows to {out}.")
 
 
 @app.command()
+@groups.spread
 def predict(
     model: o.Model,
     data: o.Data,
     out: o.File,
+    *,
     keep: o.Keep = None,
     shuffle: o.Shuffle = False,
     cluster: o.Cluster = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column per class.")
     ] = False,
-    encoding: o.Encoding = "utf-8",
-    names: o.Names = None,
-    no_header: o.NoHeader = False,
-    decimal: o.Decimal = None,
-    sheet: o.Sheet = None,
+    reading: groups.Reading,
 ) -> None:
     """Write a classifier's decision for each row."""
-    from fairneck.cli import applying, inputs
+    from fairneck.cli import inputs, terminal
 
-    dialect = inputs.dialect(encoding, names, no_header, decimal, sheet)
-    applying.predict(
+    n_rows = fairneck.predict_file(
         model,
         data,
         out,
         probabilities=probabilities,
         keep=keep or [],
         shuffle=shuffle,
-        dialect=dialect,
+        dialect=inputs.dialect(reading),
         cluster=cluster,
     )
+    terminal.say(f"Wrote {n_rows:,} rows to {out}.")
 
 
 @app.command()
+@groups.spread
 def certify(
     model: o.Model,
     data: o.Data,
+    *,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Also write the certificate as JSON."),
     ] = None,
-    target: o.Target = None,
-    sensitive: o.Sensitive = None,
-    private: o.Private = None,
-    person: o.Id = None,
-    distinct_people: o.DistinctPeople = False,
-    types: o.Types = None,
-    max_dp: o.MaxDp = None,
-    max_eo: o.MaxEo = None,
-    max_attack: o.MaxAttack = None,
+    roles: groups.Roles,
+    limits: groups.Limits,
     confidence: o.Confidence = 0.95,
-    encoding: o.Encoding = "utf-8",
-    names: o.Names = None,
-    no_header: o.NoHeader = False,
-    decimal: o.Decimal = None,
-    sheet: o.Sheet = None,
+    reading: groups.Reading,
 ) -> None:
-    """Bound what a model reveals, from rows that it never saw. The columns default to those of fit."""
+    """Bound what a model reveals, from rows that it never saw.
+
+    The columns default to those of fit.
+    """
     from fairneck.cli import applying, inputs
 
-    source = inputs.Source(
-        data,
-        None,
-        inputs.Columns(
-            target, sensitive, private, person, distinct_people=distinct_people
-        ),
-        inputs.dialect(encoding, names, no_header, decimal, sheet),
+    source = inputs.Source.of(data, None, roles, reading)
+    types = inputs.column_types(roles.types)
+    applying.certify(
+        model, source, inputs.numeric_limits(limits), types, confidence, out
     )
-    limits = inputs.numeric(
-        inputs.limits(
-            demographic_parity=max_dp,
-            equalized_odds=max_eo,
-            attacker_accuracy=max_attack,
-        )
-    )
-    applying.certify(model, source, limits, inputs.column_types(types), confidence, out)
 
 
 @app.command()
+@groups.spread
 def audit(
     data: o.Data,
+    *,
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Also write report.html and report.json."),
@@ -271,7 +209,8 @@ def audit(
         Path | None,
         typer.Option(
             metavar="DATA",
-            help="The same rows' target, attributes and raw columns, if DATA lacks them.",
+            help="The same rows' target, attributes and raw columns, "
+            "if DATA lacks them.",
         ),
     ] = None,
     columns: Annotated[
@@ -288,82 +227,49 @@ def audit(
             help="Count this column of decisions on all rows, and fit nothing.",
         ),
     ] = None,
-    target: o.Target = None,
-    sensitive: o.Sensitive = None,
-    private: o.Private = None,
-    person: o.Id = None,
-    distinct_people: o.DistinctPeople = False,
+    roles: groups.Roles,
     drop: o.Drop = None,
-    types: o.Types = None,
     pos_label: o.PosLabel = None,
-    max_dp: o.MaxDp = None,
-    max_eo: o.MaxEo = None,
-    max_attack: o.MaxAttack = None,
-    max_auc: o.MaxAuc = None,
+    limits: groups.AuditLimits,
     seed: o.Seed = 0,
-    encoding: o.Encoding = "utf-8",
-    names: o.Names = None,
-    no_header: o.NoHeader = False,
-    decimal: o.Decimal = None,
-    sheet: o.Sheet = None,
+    reading: groups.Reading,
 ) -> None:
-    """Attack and score any representation or column of decisions. Exits 3 unless every limit is shown to be met."""
+    """Attack and score any representation or column of decisions.
+
+    Exits 3 unless every limit is shown to be met.
+    """
     from fairneck.cli import inputs, measuring
 
-    source = inputs.Source(
-        data,
-        labels,
-        inputs.Columns(
-            target, sensitive, private, person, drop, distinct_people=distinct_people
-        ),
-        inputs.dialect(encoding, names, no_header, decimal, sheet),
-    )
     measuring.audit(
-        source,
+        inputs.Source.of(data, labels, roles, reading, drop),
         columns,
         decisions,
         out,
-        limits=inputs.numeric(
-            inputs.limits(
-                demographic_parity=max_dp,
-                equalized_odds=max_eo,
-                attacker_accuracy=max_attack,
-                attacker_auc=max_auc,
-            )
-        ),
+        limits=inputs.numeric_limits(limits),
         pos_label=pos_label,
-        column_types=inputs.column_types(types),
+        column_types=inputs.column_types(roles.types),
         random_state=seed,
     )
 
 
 @app.command()
+@groups.spread
 def sweep(
     data: o.Data,
     out: o.Folder,
-    target: o.Target = None,
-    sensitive: o.Sensitive = None,
-    private: o.Private = None,
-    person: o.Id = None,
-    distinct_people: o.DistinctPeople = False,
+    *,
+    roles: groups.Roles,
     drop: o.Drop = None,
-    types: o.Types = None,
     test: o.Test = None,
-    max_dp: o.Limits = None,
-    max_eo: o.Limits = None,
-    max_attack: o.Limits = None,
+    limits: groups.Limits,
     method: o.Method = None,
-    alpha: o.Weights = None,
-    beta: o.Weights = None,
-    beta1: o.Weights = None,
-    beta2: o.Weights = None,
-    beta3: o.Weights = None,
+    weights: groups.Weights,
     seeds: Annotated[
         list[int] | None,
         typer.Option(
             metavar="N...",
             min=0,
-            max=2**32 - 1,
+            max=o.MAX_SEED,
             help="Repeat each setting with these seeds.",
         ),
     ] = None,
@@ -378,66 +284,22 @@ def sweep(
         ),
     ] = True,
     cluster: o.Cluster = None,
-    classifier: o.Classifier = False,
     seed: o.Seed = 0,
-    latent_dim: o.Size = None,
-    batch_size: o.Size = None,
-    max_epochs: o.Size = None,
-    device: o.Device = "auto",
     images: o.Images = None,
-    backbone: o.Backbone = None,
-    image_size: o.ImageSize = None,
-    fine_tune: o.FineTune = False,
-    work_dir: o.WorkDir = None,
-    encoding: o.Encoding = "utf-8",
-    names: o.Names = None,
-    no_header: o.NoHeader = False,
-    decimal: o.Decimal = None,
-    sheet: o.Sheet = None,
+    settings: groups.Training,
+    reading: groups.Reading,
 ) -> None:
-    """Train a grid of settings and show the trade-off. Run it again to resume, or to choose a member."""
-    from fairneck.cli import inputs, training
+    """Train a grid of settings and show the trade-off.
 
-    weights = {
-        "alpha": alpha,
-        "beta": beta,
-        "beta1": beta1,
-        "beta2": beta2,
-        "beta3": beta3,
-    }
-    training.sweep(
-        inputs.Source(
-            data,
-            test,
-            inputs.Columns(
-                target, sensitive, private, person, drop, images, distinct_people
-            ),
-            inputs.dialect(encoding, names, no_header, decimal, sheet),
-        ),
-        training.many_objectives(
-            method,
-            weights,
-            {
-                "demographic_parity": max_dp,
-                "equalized_odds": max_eo,
-                "attacker_accuracy": max_attack,
-            },
-        ),
-        training.estimator(
-            classifier,
-            types,
-            seed,
-            latent_dim=latent_dim,
-            batch_size=batch_size,
-            max_epochs=max_epochs,
-            device=device,
-            backbone=backbone,
-            image_size=image_size,
-            fine_tune=fine_tune,
-            work_dir=work_dir,
-        ),
-        *(seeds, choose, alternatives, cluster, out),
-    )
+    Each limit and weight takes several values, such as --max-dp 0.05 0.1.
+    Run it again to resume, or to choose a member.
+    """
+    from fairneck.cli import inputs, objectives, training
+
+    source = inputs.Source.of(data, test, roles, reading, drop, images)
+    grid = objectives.many(method, weights, limits, roles)
+    model = training.estimator(settings, source.columns, roles.types, seed)
+    training.sweep(source, grid, model, seeds, choose, alternatives, cluster, out)
 
 
 @app.command()
@@ -452,9 +314,11 @@ def export(
 
 
 @app.command()
+@groups.spread
 def skin_tone(
     data: o.Data,
     out: o.File,
+    *,
     images: Annotated[
         str, typer.Option(metavar="COL", help="Paths of images, relative to DATA.")
     ],
@@ -465,23 +329,12 @@ def skin_tone(
             help="cie is the true angle; thesis is its 8-bit scale, and adds dark_skin."
         ),
     ] = "cie",
-    encoding: o.Encoding = "utf-8",
-    names: o.Names = None,
-    no_header: o.NoHeader = False,
-    decimal: o.Decimal = None,
-    sheet: o.Sheet = None,
+    reading: groups.Reading,
 ) -> None:
-    """Add the Individual Typology Angle of each image to a table, as the column ita."""
+    """Add each image's Individual Typology Angle to a table, as the column ita."""
     from fairneck.cli import inputs, measuring
 
-    measuring.skin_tone(
-        data,
-        inputs.dialect(encoding, names, no_header, decimal, sheet),
-        images,
-        kind,
-        scale,
-        out,
-    )
+    measuring.skin_tone(data, inputs.dialect(reading), images, kind, scale, out)
 
 
 @app.command()
@@ -490,7 +343,8 @@ def reproduce(
         str,
         typer.Argument(
             metavar="NAME",
-            help="vfib-adult, vfib-mnist, table-5.1 to 5.4 and 6.1 to 6.3, figure-5.3 and 6.2 to 6.5, open-ends.",
+            help="vfib-adult, vfib-mnist, table-5.1 to 5.4 and 6.1 to 6.3, "
+            "figure-5.3 and 6.2 to 6.5, open-ends.",
         ),
     ],
     out: o.Folder,
@@ -514,7 +368,10 @@ def reproduce(
         ),
     ] = None,
 ) -> None:
-    """Run an experiment of the papers, with our method beside it. Run it again to resume."""
+    """Run an experiment of the papers, with our method beside it.
+
+    Run it again to resume.
+    """
     from fairneck.cli import measuring
 
     measuring.reproduce(
@@ -524,7 +381,7 @@ def reproduce(
 
 def _one_value_per_option(words: list[str]) -> list[str]:
     """Typer wants `--drop a --drop b`; users write `--drop a b`."""
-    lists = o.LISTS | (o.SWEEP_LISTS if words[:1] == ["sweep"] else set())
+    lists = _LISTS | _lists_of_sweep() if words[:1] == ["sweep"] else _LISTS
     expanded: list[str] = []
     option = None
     for word in words:
@@ -536,18 +393,23 @@ def _one_value_per_option(words: list[str]) -> list[str]:
     return expanded
 
 
+def _lists_of_sweep() -> set[str]:
+    group: Any = typer.main.get_command(app)
+    options = group.commands["sweep"].params
+    return {flag for option in options if option.multiple for flag in option.opts}
+
+
 def main(words: list[str] | None = None) -> None:
     from fairneck.cli import terminal
 
+    words = sys.argv[1:] if words is None else words
     terminal.escape_what_cannot_be_shown()
     try:
         with terminal.plain_warnings():
-            app(
-                _one_value_per_option(sys.argv[1:] if words is None else words),
-                prog_name="fairneck",
-            )
-    except (InputError, BudgetError) as error:
-        terminal.complain(
-            f"{'Error' if isinstance(error, InputError) else 'Budget not met'}: {error}"
-        )
-        sys.exit(2 if isinstance(error, InputError) else 3)
+            app(_one_value_per_option(words), prog_name="fairneck")
+    except InputError as error:
+        terminal.complain(f"Error: {error}")
+        sys.exit(terminal.BAD_INPUT)
+    except BudgetError as error:
+        terminal.complain(f"Budget not met: {error}")
+        sys.exit(terminal.NOT_MET)

@@ -1,28 +1,19 @@
-"""The commands that use a saved model: transform, predict and certify."""
+"""The commands that use a saved model: certify and export."""
 
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+
+import pandas as pd
 
 import fairneck as fn
 from fairneck.cli import inputs, terminal
 from fairneck.io.atomic import check_outputs, replace_together
 from fairneck.io.cells import column_positions, name_key
 from fairneck.io.files import read_table
+from fairneck.models.fitted import Fitted
+from fairneck.report.plain import plain
 from fairneck.workflows.applying import column_names
-
-
-def transform(model: Path, data: Path, out: Path, **settings: Any) -> None:
-    terminal.say(
-        f"Wrote {fn.transform_file(model, data, out, **settings):,} rows to {out}."
-    )
-
-
-def predict(model: Path, data: Path, out: Path, **settings: Any) -> None:
-    terminal.say(
-        f"Wrote {fn.predict_file(model, data, out, **settings):,} rows to {out}."
-    )
 
 
 def certify(
@@ -36,42 +27,19 @@ def certify(
     check_outputs([out] if out else [], [model, source.data])
     if limits:
         fn.Budget(**limits).check()
-    estimator, table = fn.load(model), read_table(source.data, source.dialect)
-    roles, given, present = (
-        estimator.fitted_.roles,
-        source.columns,
-        column_positions(table),
-    )
-    target = next(
-        (name for name in column_names(roles.target) if name_key(name) in present), None
-    )
-    person = given.person or (
-        None if given.distinct_people else estimator.fitted_.id_column or None
-    )
-    columns = replace(given, target=given.target or target, person=person)
-    if not (given.sensitive or given.private):
-        columns = replace(
-            columns,
-            sensitive=column_names(roles.sensitive),
-            private=column_names(roles.private),
-        )
-    # An attribute that fit never saw may be one of the model's features, so X keeps every column.
+    estimator = fn.load(model)
+    fitted = estimator.fitted_
+    table = read_table(source.data, source.dialect)
+    columns = _with_defaults_of_fit(source.columns, fitted, table)
+    arguments = columns.split(table, source.data)
+    # An attribute that fit never saw may be one of the model's features, so X keeps
+    # every column.
+    arguments["X"] = fitted.reader.select(table, source.data, fitted.schema)
     certificate = estimator.certify(
-        **columns.split(table, source.data)
-        | {
-            "X": estimator.fitted_.reader.select(
-                table, source.data, estimator.fitted_.schema
-            )
-        },
-        column_types=types,
-        confidence=confidence,
+        **arguments, column_types=types, confidence=confidence
     )
     terminal.say(certificate)
     if out:
-        from fairneck.report.result import (
-            plain,
-        )  # Loads the attackers, which no other command here needs.
-
         replace_together({out: json.dumps(plain(certificate), indent=1).encode()})
     if limits:
         verdict = certificate.verdict(limits)
@@ -79,13 +47,32 @@ def certify(
         terminal.say(verdict.headline)
 
 
+def _with_defaults_of_fit(
+    columns: inputs.Columns, fitted: Fitted, table: pd.DataFrame
+) -> inputs.Columns:
+    roles = fitted.roles
+    present = column_positions(table)
+    targets = [name for name in column_names(roles.target) if name_key(name) in present]
+    if targets and not columns.target:
+        columns = replace(columns, target=targets[0])
+    if fitted.id_column and not (columns.person or columns.distinct_people):
+        columns = replace(columns, person=fitted.id_column)
+    if not (columns.sensitive or columns.private):
+        columns = replace(
+            columns,
+            sensitive=column_names(roles.sensitive),
+            private=column_names(roles.private),
+        )
+    return columns
+
+
 def export(model: Path, out: Path) -> None:
     check_outputs([out], [model])
     estimator = fn.load(model)
     estimator.export(out)
-    entropy = (
-        ""
-        if estimator.decides
-        else " Its input `entropy` takes fresh bytes from os.urandom at every call."
-    )
-    terminal.say(f"Wrote {out}.{entropy}")
+    message = f"Wrote {out}."
+    if not estimator.decides:
+        message += (
+            " Its input `entropy` takes fresh bytes from os.urandom at every call."
+        )
+    terminal.say(message)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
+from fairneck.cli import groups
 from fairneck.errors import InputError
 from fairneck.io.cells import typed_labels
 from fairneck.io.files import Dialect, image_paths, read_table, select
@@ -68,6 +69,27 @@ class Source:
     columns: Columns
     dialect: Dialect
 
+    @classmethod
+    def of(
+        cls,
+        data: Path,
+        second: Path | None,
+        roles: groups.Roles,
+        reading: groups.Reading,
+        drop: list[str] | None = None,
+        images: str | None = None,
+    ) -> Self:
+        columns = Columns(
+            roles.target,
+            roles.sensitive,
+            roles.private,
+            roles.person,
+            drop,
+            images,
+            roles.distinct_people,
+        )
+        return cls(data, second, columns, dialect(reading))
+
     @property
     def paths(self) -> list[Path | None]:
         return [self.data, self.second]
@@ -83,24 +105,30 @@ class Source:
             raise InputError(f"{self.second}: {error}") from error
 
 
-def dialect(
-    encoding: str,
-    names: str | None,
-    no_header: bool,
-    decimal: str | None,
-    sheet: str | None,
-) -> Dialect:
-    listed = (
-        [name.strip() for name in names.split(",")]
-        if names
-        else []
-        if no_header
-        else None
-    )
-    return Dialect(encoding, listed, decimal, sheet)
+def dialect(reading: groups.Reading) -> Dialect:
+    names = None
+    if reading.names:
+        names = [name.strip() for name in reading.names.split(",")]
+    elif reading.no_header:
+        names = []
+    return Dialect(reading.encoding, names, reading.decimal, reading.sheet)
 
 
-def limit(text: str) -> float | str:
+def given(group: object) -> dict[str, Any]:
+    """The options of a group that have a value. A flag that is off has none."""
+    return {
+        name: value
+        for name, value in vars(group).items()
+        if value is not None and value is not False
+    }
+
+
+def last_of_each(lists: dict[str, list[Any]]) -> dict[str, Any]:
+    """Of an option that is repeated, the last counts, as with any other option."""
+    return {name: values[-1] for name, values in lists.items()}
+
+
+def _limit(text: str) -> float | str:
     try:
         return "lowest" if text.lower() == "lowest" else float(text)
     except ValueError:
@@ -109,15 +137,16 @@ def limit(text: str) -> float | str:
         ) from None
 
 
-def limits(**texts: str | None) -> dict[str, Any]:
+def limit_lists(limits: groups.Limits) -> dict[str, list[Any]]:
     """By criterion."""
-    return {name: limit(text) for name, text in texts.items() if text is not None}
+    return {name: list(map(_limit, texts)) for name, texts in given(limits).items()}
 
 
-def numeric(given: dict[str, Any]) -> dict[str, float]:
-    if "lowest" in given.values():
+def numeric_limits(limits: groups.Limits) -> dict[str, float]:
+    stated = last_of_each(limit_lists(limits))
+    if "lowest" in stated.values():
         raise InputError("'lowest' is for fit. Give a number to check against.")
-    return given
+    return stated
 
 
 def column_types(entries: list[str] | None) -> dict[str, str] | None:
@@ -131,7 +160,7 @@ def column_types(entries: list[str] | None) -> dict[str, str] | None:
 def report_files(
     report: "Report", folder: Path, show_rows: bool = False
 ) -> dict[Path, bytes]:
-    texts = (report.to_html(show_rows=show_rows), report.to_json())
     return {
-        folder / name: text.encode() for name, text in zip(REPORTS, texts, strict=True)
+        folder / "report.html": report.to_html(show_rows=show_rows).encode(),
+        folder / "report.json": report.to_json().encode(),
     }

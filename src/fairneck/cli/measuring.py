@@ -16,6 +16,9 @@ from fairneck.io.cells import column_positions, name_key
 from fairneck.io.files import Dialect, image_paths, read_table, select
 from fairneck.io.output import check_suffix, write_table
 
+# A curve has more rows than this, and only those that were attacked are shown.
+_MOST_ROWS_SHOWN = 40
+
 
 def audit(
     source: inputs.Source,
@@ -27,7 +30,8 @@ def audit(
     check_outputs([out / name for name in inputs.REPORTS] if out else [], source.paths)
     if audited and decisions:
         raise InputError("Give --decisions or --columns, not both.")
-    z, arguments = _audited_and_labels(source, [decisions] if decisions else audited)
+    read = _from_one_file if source.second is None else _from_two_files
+    z, arguments = read(source, [decisions] if decisions else audited)
     raw = arguments.pop("X")
     examine = fn.audit_decisions if decisions else fn.audit
     report = examine(
@@ -44,28 +48,28 @@ def audit(
     terminal.exit_by(report.verdict)
 
 
-def _audited_and_labels(
+def _from_one_file(
     source: inputs.Source, audited: list[str] | None
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The columns to audit, and the arguments that go with them."""
-    # Two files are paired row by row, so an empty row counts there.
-    table = read_table(
-        source.data,
-        source.dialect,
-        empty_rows="skip" if source.second is None else "keep",
-    )
-    if source.second is None:
-        arguments = source.columns.split(table, source.data)
-        z = select(table, audited) if audited else arguments["X"]
-        return z, arguments | {
-            "X": arguments["X"].drop(columns=z.columns, errors="ignore")
-        }
+    table = read_table(source.data, source.dialect, empty_rows="skip")
+    arguments = source.columns.split(table, source.data)
+    z = select(table, audited) if audited else arguments["X"]
+    arguments["X"] = arguments["X"].drop(columns=z.columns, errors="ignore")
+    return z, arguments
 
+
+def _from_two_files(
+    source: inputs.Source, audited: list[str] | None
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """As `_from_one_file`. The files are paired row by row, so an empty row counts."""
+    assert source.second is not None
+    table = read_table(source.data, source.dialect, empty_rows="keep")
     labels = read_table(source.second, source.dialect, empty_rows="keep")
     if len(table) != len(labels):
         raise InputError(
-            f"{source.data} has {len(table):,} rows and {source.second} has {len(labels):,}. They must be the same "
-            "rows, in one order."
+            f"{source.data} has {len(table):,} rows and {source.second} has "
+            f"{len(labels):,}. They must be the same rows, in one order."
         )
     # A column to drop may be in either file.
     dropped = source.columns.drop or []
@@ -86,7 +90,8 @@ def _audited_and_labels(
         own = select(table, [person])
         if id_text(own) != id_text(arguments["ids"]):
             raise InputError(
-                f"The two files list {person!r} in different orders. Sort both the same way."
+                f"The two files list {person!r} in different orders. Sort both the "
+                "same way."
             )
         z = z.drop(columns=own.columns, errors="ignore")
     return z.set_axis(labels.index), arguments
@@ -99,13 +104,12 @@ def skin_tone(
 
     check_suffix(out)
     check_outputs([out], [data])
-    table, names = (
-        read_table(data, dialect),
-        ["ita", "dark_skin"][: 1 + (scale == "thesis")],
-    )
+    table = read_table(data, dialect)
+    names = ["ita", "dark_skin"] if scale == "thesis" else ["ita"]
     if clash := set(names) & set(column_positions(table)):
         raise InputError(
-            f"{data} has a column {clash.pop()!r} already, which would be lost. Rename it."
+            f"{data} has a column {clash.pop()!r} already, which would be lost. "
+            "Rename it."
         )
     table["ita"] = fn.skin_tone(image_paths(table, images, data), kind, scale).round(2)  # type: ignore[arg-type]
     if scale == "thesis":
@@ -128,29 +132,21 @@ def reproduce(name: str, out: Path, **settings: Any) -> None:
     ]
     rows = []
     for method, own in results.set_index("metric").groupby("method", sort=False):
-        rows.append(
-            [
-                method,
-                *(
-                    _percent(each, *own.loc[each, ["mean", "published"]])
-                    if each in own.index
-                    else ""
-                    for each in metrics
-                ),
-            ]
-        )
-    # A curve has too many rows to show, so only those that were attacked are.
-    terminal.table(
-        ["In percent (published)", *metrics],
-        rows if len(rows) < 40 else [row for row in rows if row[-1]],
-    )
+        rows.append([method, *(_percent(own, metric) for metric in metrics)])
+    if len(rows) >= _MOST_ROWS_SHOWN:
+        rows = [row for row in rows if row[-1]]
+    terminal.table(["In percent (published)", *metrics], rows)
     terminal.say(f"Wrote results.csv and report.html in {out}.")
 
 
-def _percent(metric: str, value: float, published: float) -> str:
+def _percent(results: pd.DataFrame, metric: str) -> str:
+    """One method's figure, with the published one in brackets."""
+    if metric not in results.index:
+        return ""
+    value, published = results.loc[metric, ["mean", "published"]]
     if pd.isna(value):
         return "undefined"
-    value = float(round_up(value)) if metric.startswith("certified") else value
-    return f"{100 * value:.1f}" + (
-        "" if pd.isna(published) else f" ({100 * published:.1f})"
-    )
+    if metric.startswith("certified"):
+        value = float(round_up(value))
+    beside = "" if pd.isna(published) else f" ({100 * published:.1f})"
+    return f"{100 * value:.1f}{beside}"

@@ -13,7 +13,14 @@ if TYPE_CHECKING:
     from fairneck.certificates.verdict import Verdict
     from fairneck.report.result import Report
 
+# Exit codes.
+BAD_INPUT = 2
+NOT_MET = 3
+
+# Embeddings have hundreds of columns, whose names would fill the screen.
 _MOST_NAMES = 25
+# A log has no width of its own, and Rich's default of 80 would fold the cells.
+_WIDTH_IN_LOGS = 130
 
 
 def printable(text: object) -> str:
@@ -32,7 +39,7 @@ def escape_what_cannot_be_shown() -> None:
 def exit_by(verdict: "Verdict") -> None:
     if not verdict.passes:
         complain(verdict.headline)
-        sys.exit(3)
+        sys.exit(NOT_MET)
 
 
 def say(text: object = "") -> None:
@@ -72,7 +79,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         markup=False,
         emoji=False,
         highlight=False,
-        width=None if sys.stdout.isatty() else 130,
+        width=None if sys.stdout.isatty() else _WIDTH_IN_LOGS,
     ).print(grid)
 
 
@@ -80,35 +87,24 @@ def columns(understood: dict[str, str]) -> None:
     say("Columns (change with --type or --drop):")
     for kind in dict.fromkeys(understood.values()):
         names = [name for name in understood if understood[name] == kind]
-        more = (
-            f" and {len(names) - _MOST_NAMES:,} more"
-            if len(names) > _MOST_NAMES
-            else ""
-        )
-        say(f"  {kind}: {', '.join(names[:_MOST_NAMES])}{more}")
+        listed = ", ".join(names[:_MOST_NAMES])
+        if len(names) > _MOST_NAMES:
+            listed += f" and {len(names) - _MOST_NAMES:,} more"
+        say(f"  {kind}: {listed}")
 
 
 def report(result: "Report") -> None:
-    from fairneck.figures import LABELS
+    from fairneck.evaluation.labels import LABELS, MAIN_METRICS
 
-    if result.findings and (performances := result.findings.performances):
-        wanted = (
-            "accuracy",
-            "r2",
-            "demographic_parity_gap",
-            "mean_prediction_gap",
-            "equalized_odds_gap",
-            "min_group_accuracy",
-        )
+    performances = result.findings.performances if result.findings else []
+    if performances:
+        wanted = [*MAIN_METRICS, "min_group_accuracy"]
         names = [name for name in wanted if name in performances[0].metrics]
-        rows = [
-            [each.model, *(str(each.metrics[name]).split()[0] for name in names)]
-            for each in performances
-        ]
-        rows = [
-            [*row, f"{each.n_rows:,}"]
-            for row, each in zip(rows, performances, strict=True)
-        ]
+        rows = []
+        for each in performances:
+            # An estimate's first word is its value, or "undefined".
+            values = [str(each.metrics[name]).split()[0] for name in names]
+            rows.append([each.model, *values, f"{each.n_rows:,}"])
         table(["", *(LABELS[name] for name in names), "Rows"], rows)
     say(result)
     if result.certificate:

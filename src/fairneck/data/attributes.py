@@ -1,4 +1,4 @@
-"""Targets and sensitive or private attributes, and the groups that they put people in."""
+"""Targets and sensitive or private attributes, and the groups that they form."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,9 +12,12 @@ from fairneck.data.variables import UNKNOWN, Codes, Variable, name_of
 from fairneck.errors import InputError
 from fairneck.io.cells import name_key
 
+# Groups are compared in pairs, so the work grows with the square of their number.
 MAX_GROUPS = 200
-# People who lack one of several values form a group of their own from this share of the smallest full group on.
-# A smaller one would widen every margin, so its people count only in `Attribute.marginals`.
+# People who lack one of several values form a group of their own from this share of the
+# smallest full group on.
+# A smaller one would widen every margin, so its people count only in
+# `Attribute.marginals`.
 _LEAST_PARTIAL_GROUP = 0.5
 
 Combination = tuple[int, ...]
@@ -26,6 +29,16 @@ class Groups:
 
     codes: Codes
     names: list[str]
+
+    @classmethod
+    def everyone(cls, n_rows: int) -> Self:
+        return cls(np.zeros(n_rows, dtype=np.int64), ["everyone"])
+
+    @property
+    def indicators(self) -> NDArray[np.float32]:
+        """(rows, groups), with 1 where the row is in the group."""
+        members = self.codes[:, None] == np.arange(len(self.names))
+        return np.asarray(members, dtype=np.float32)
 
     def take(self, rows: NDArray[Any]) -> "Groups":
         return Groups(self.codes[rows], self.names)
@@ -41,7 +54,10 @@ class Groups:
 
 @dataclass(frozen=True)
 class Attribute:
-    """One or more variables. Its groups are the combinations of their labels that occur."""
+    """One or more variables.
+
+    Its groups are the combinations of their labels that occur.
+    """
 
     variables: list[Variable]
     combinations: list[list[int]]
@@ -59,7 +75,8 @@ class Attribute:
         full = [each for each in found if UNKNOWN not in each]
         if not full:
             raise InputError(
-                f"No row has a value for {list(frame.columns)}. Fill it in, or leave it out."
+                f"No row has a value for {list(frame.columns)}. Fill it in, or leave "
+                "it out."
             )
         least = _LEAST_PARTIAL_GROUP * min(sizes[each] for each in full)
         combinations = {
@@ -68,13 +85,15 @@ class Attribute:
         combinations |= {tuple(each) for each in known if UNKNOWN not in each}
         if len(combinations) > MAX_GROUPS:
             raise InputError(
-                f"{list(frame.columns)} form {len(combinations):,} groups, and the limit is {MAX_GROUPS}. "
-                "Merge rare values, or name fewer columns."
+                f"{list(frame.columns)} form {len(combinations):,} groups, and the "
+                f"limit is {MAX_GROUPS}. Merge rare values, or name fewer columns."
             )
         return cls(variables, [list(each) for each in sorted(combinations)])
 
     def recognise(self, frame: pd.DataFrame) -> dict[int, tuple[int, Variable]]:
-        """For each column of `frame` that holds one of these variables: which one, with any new labels added."""
+        """For each column of `frame` that holds one of these variables: which one, with
+        any new labels added.
+        """
         found = {}
         for at, (_, column) in enumerate(frame.items()):
             for source, variable in enumerate(self.variables):
@@ -122,9 +141,11 @@ class Attribute:
         )
 
     def marginals(self, frame: pd.DataFrame) -> list[Groups]:
-        """Each variable's own groups, if it is known for people who are in no combined group.
+        """Each variable's own groups, if it is known for people who are in no combined
+        group.
 
-        Otherwise its groups are unions of the combined ones, and a bound on those covers it.
+        Otherwise its groups are unions of the combined ones, and a bound on those
+        covers it.
         """
         if len(self.variables) == 1:
             return []
@@ -135,15 +156,10 @@ class Attribute:
         ):
             codes = variable.codes(column)
             if len(variable.keys) > 1 and (codes[is_left_out] != UNKNOWN).any():
-                marginals.append(
-                    Groups(
-                        codes,
-                        [
-                            variable.group_name(code)
-                            for code in range(len(variable.keys))
-                        ],
-                    )
-                )
+                names = [
+                    variable.group_name(code) for code in range(len(variable.keys))
+                ]
+                marginals.append(Groups(codes, names))
         return marginals
 
     def features(self, frame: pd.DataFrame) -> NDArray[np.float32]:
@@ -163,8 +179,9 @@ class Attribute:
         """The frame's columns in the order of the variables."""
         if frame.shape[1] != len(self.variables):
             raise InputError(
-                f"The model was fitted with {len(self.variables)} column(s) for this attribute "
-                f"({self.name or 'unnamed'}), but got {frame.shape[1]}. Pass the same ones."
+                f"The model was fitted with {len(self.variables)} column(s) for this "
+                f"attribute ({self.name or 'unnamed'}), but got {frame.shape[1]}. "
+                "Pass the same ones."
             )
         given = {name_key(name): name for name in frame.columns}
         wanted = [name_key(variable.name) for variable in self.variables]
@@ -178,7 +195,9 @@ class Attribute:
 def _combine(
     variables: list[Variable], frame: pd.DataFrame
 ) -> tuple[Codes, list[Combination]]:
-    """Each row's index into the combinations of codes that occur, and those combinations."""
+    """Each row's index into the combinations of codes that occur, and those
+    combinations.
+    """
     codes = np.column_stack(
         [variable.codes(frame.iloc[:, at]) for at, variable in enumerate(variables)]
     )

@@ -20,8 +20,8 @@ _MOST_CELLS_NAMED = 5
 class Contrast:
     """The `groups` are compared within each of the `strata`, if there are any.
 
-    `marginals` are further groupings of the same rows, which a claim must cover too. `description` says in words who
-    is compared.
+    `marginals` are further groupings of the same rows, which a claim must cover too.
+    `description` says in words who is compared.
     """
 
     groups: Groups
@@ -41,7 +41,7 @@ class Contrast:
     def within(
         self, criterion: Criterion, target: Attribute | None, y: pd.DataFrame
     ) -> "Contrast":
-        """The same groups, compared within the criterion's true classes if it has any."""
+        """The same groups, compared within the criterion's true classes, if any."""
         if criterion.true_classes is None or target is None:
             return self
         classes = target.groups(y)
@@ -72,7 +72,10 @@ class Contrast:
 
     @cached_property
     def views(self) -> list["Contrast"]:
-        """One contrast for each grouping. The largest gap in any of them is the gap of this one."""
+        """One contrast for each grouping.
+
+        The largest gap in any of them is the gap of this one.
+        """
         return [self, *(Contrast(each, self.strata) for each in self.marginals)]
 
     @property
@@ -157,6 +160,8 @@ Contrasts = dict[Criterion, Contrast]
 
 
 def take_contrasts(contrasts: Contrasts, rows: Rows) -> Contrasts:
-    """Limits that share one contrast still share it afterwards, so that it is measured once."""
+    """Limits that share one contrast still share it afterwards, so that it is measured
+    once.
+    """
     taken = {contrast: contrast.take(rows) for contrast in set(contrasts.values())}
     return {name: taken[contrast] for name, contrast in contrasts.items()}

@@ -1,4 +1,6 @@
-"""Find the columns of X that are the target, an attribute or the id, by name or by content."""
+"""Find the columns of X that are the target, an attribute or the id, by name or by
+content.
+"""
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from fairneck.io.cells import (
     read_numbers,
 )
 
+# Most columns differ within their first rows, which spares comparing the rest.
 _GLANCE = 200
 # In fewer rows than this, two columns may match by chance.
 _ENOUGH_ROWS = 30
@@ -48,30 +51,30 @@ def withheld_columns(sample: Sample) -> dict[int, str]:
 
 
 def _copies(X: pd.DataFrame, column: pd.Series) -> list[int]:
-    """Columns that are `column` relabelled or rescaled, in the rows where it is known."""
+    """Columns that are `column` relabelled or rescaled, wherever it is known."""
     labels = _label_numbers(column)
     known = np.flatnonzero(labels >= 0)
     if len(known) < _ENOUGH_ROWS or labels[known].min() == labels.max():
         return []
-    glance = X.take(known[:_GLANCE])
-    n_glanced = len(np.unique(labels[known[:_GLANCE]]))
-    # Any two columns without repeats pair off, so there the values themselves must agree.
-    test = _is_relabelled if labels.max() < len(known) / 3 else _is_rescaled
-    return [
-        at
-        for at, (_, other) in enumerate(glance.items())
-        if (
-            test is _is_rescaled
-            or other.dtype.kind != "f"
-            or other.nunique() == n_glanced
-        )
-        and test(other, column.take(known[:_GLANCE]))
-        and test(X.iloc[known, at], column.take(known))
-    ]
+    first = known[:_GLANCE]
+    glanced = column.take(first)
+    n_glanced = len(np.unique(labels[first]))
+    # Any two columns without repeats pair off, so there the values must agree.
+    has_repeats = labels.max() < len(known) / 3
+    matches = _is_relabelled if has_repeats else _is_rescaled
+    copies = []
+    for at, (_, other) in enumerate(X.take(first).items()):
+        if has_repeats and other.dtype.kind == "f" and other.nunique() != n_glanced:
+            continue
+        if matches(other, glanced) and matches(X.iloc[known, at], column.take(known)):
+            copies.append(at)
+    return copies
 
 
 def _is_measurement(column: pd.Series, ids: pd.Series) -> bool:
-    """A number that is measured once per person pairs off with the ids too, but is not a second id."""
+    """A number that is measured once per person pairs off with the ids too, but is not
+    a second id.
+    """
     if not holds_numbers(column) or _is_rescaled(column, ids):
         return False
     return not is_serial_number(pd.Series(read_numbers(column)).dropna().unique())
@@ -81,15 +84,13 @@ def _label_numbers(column: pd.Series) -> NDArray[np.intp]:
     if column.dtype.kind in "fiub":
         return np.asarray(pd.factorize(column)[0])
     rows, keys, _ = distinct_labels(column)
-    return np.asarray(
-        pd.factorize(pd.Series([None if key == MISSING else key for key in keys]))[0][
-            rows
-        ]
-    )
+    labels = pd.Series([None if key == MISSING else key for key in keys])
+    return np.asarray(pd.factorize(labels)[0][rows])
 
 
 def _is_relabelled(first: pd.Series, second: pd.Series) -> bool:
-    # Labels are numbered in order of first appearance, so a relabelling gets the same numbers.
+    # Labels are numbered in order of first appearance, so a relabelling gets the same
+    # numbers.
     return np.array_equal(_label_numbers(first), _label_numbers(second))
 
 

@@ -1,4 +1,4 @@
-"""Notice when rows brought for a certificate are the ones that the model was fitted on."""
+"""Notice when rows brought for a certificate are those that the model was fitted on."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -9,16 +9,20 @@ from numpy.typing import NDArray
 
 from fairneck.data.schema import Table
 
-# Each counter sums the random signs of this many rows, so that it says next to nothing about any one.
+# Each counter sums the random signs of this many rows, so that it says next to nothing
+# about any one.
 _ROWS_PER_COUNTER = 16
+# Honest rows must not be refused, so an overlap has to top chance by this factor, and
+# by this many standard errors.
+_ROOM_FOR_CHANCE = 1.5
+_STANDARD_ERRORS = 4.5
 
 
 def row_hashes(table: Table) -> NDArray[np.uint64]:
     """A 64-bit hash of each row's values. Saved sketches depend on it."""
     words = table.words()
-    factors = _scramble(np.arange(1, words.shape[1] + 1, dtype=np.uint64)) | np.uint64(
-        1
-    )
+    places = np.arange(1, words.shape[1] + 1, dtype=np.uint64)
+    factors = _scramble(places) | np.uint64(1)
     return _scramble(np.einsum("rc,c->r", words, factors, dtype=np.uint64))
 
 
@@ -42,31 +46,29 @@ class Sketch:
         ).drop_duplicates()
         hashes, counts = np.unique(rows["hash"], return_counts=True)
         single = hashes[counts == 1]
-        # Good-Turing: how often a new row equals, by chance, a fitted row that occurs once.
+        # Good-Turing: how often a new row equals, by chance, a fitted row that occurs
+        # once.
         chance_rate = 2 * (counts == 2).sum() / len(rows)
         return cls(
             _count(single, max(1, len(single) // _ROWS_PER_COUNTER)), float(chance_rate)
         )
 
     def shared_rows(self, table: Table) -> int:
-        """About how many of these rows were fitted on, or 0 unless that is beyond doubt."""
+        """About how many of these rows were fitted on, or 0 unless that is beyond
+        doubt.
+        """
         counters = _count(np.unique(row_hashes(table)), len(self.counters))
-        estimate, by_chance = (
-            float(counters @ self.counters),
-            self.chance_rate * len(table),
-        )
+        estimate = float(counters @ self.counters)
+        by_chance = self.chance_rate * len(table)
         noise = np.sqrt(
             np.square(self.counters).mean() * np.square(counters).sum() + 2 * by_chance
         )
-        return (
-            round(min(estimate, len(table)))
-            if estimate > 1.5 * by_chance + 4.5 * noise
-            else 0
-        )
+        if estimate > _ROOM_FOR_CHANCE * by_chance + _STANDARD_ERRORS * noise:
+            return round(min(estimate, len(table)))
+        return 0
 
 
 def _count(hashes: NDArray[np.uint64], size: int) -> NDArray[np.int64]:
     signs = np.where(hashes >> np.uint64(63), 1, -1)
-    return np.bincount(
-        ((hashes >> np.uint64(16)) % np.uint64(size)).astype(np.intp), signs, size
-    ).astype(np.int64)
+    places = (hashes >> np.uint64(16)) % np.uint64(size)
+    return np.bincount(places.astype(np.intp), signs, size).astype(np.int64)

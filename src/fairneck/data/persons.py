@@ -1,8 +1,11 @@
-"""Which rows are about one person. A bound counts people, so repeated rows must not pass for new ones.
+"""Which rows are about one person.
 
-Rows of a coarse table coincide honestly, and counting those once would change whom the bound is about. The two cases
-differ in their neighbours: where rows coincide by chance, many more rows differ in just one cell.
-docs/certificate.md gives the test and what it cannot see.
+A bound counts people, so repeated rows must not pass for new ones.
+
+Rows of a coarse table coincide honestly, and counting those once would change whom the
+bound is about. The two cases differ in their neighbours: where rows coincide by chance,
+many more rows differ in just one cell. docs/certificate.md gives the test and what it
+cannot see.
 """
 
 from dataclasses import dataclass
@@ -25,31 +28,40 @@ _MOST_COLUMNS = 100
 _LEAST_DISTINCT_ROWS = 30
 # A row is isolated if its neighbours foretell fewer honest twins than this.
 _ISOLATED = 0.1
-# Honest tables repeat their isolated rows less than once per foretold twin; the rest is room for odd ones.
+# Honest tables repeat their isolated rows less than once per foretold twin; the rest is
+# room for odd ones.
 _ROOM_FOR_CHANCE = 1.5
 _STANDARD_ERRORS = 4
 # One repeat shows copies in a fine table. In a coarse one, only many do.
 _REPEATS = np.array([1, 3, 9])
 _LEAST_EXCESS = np.array([0.1, 0.5, 0.5])
-# Where chance repeats fewer rows than this share, a repeat is a copy even under another id.
+# Where chance repeats fewer rows than this share, a repeat is a copy even under another
+# id.
 _NO_CHANCE = 0.01
-# One row is in doubt if it occurs this often, and this many times as often as others do or its neighbours foretell.
+# One row is in doubt if it occurs this often, and this many times as often as others do
+# or its neighbours foretell.
 _LEAST_PILE = 20
 _PILE_FACTOR = 10
-# An identifier has many values, few rows for each, and hardly any value that two groups share.
+# An identifier has many values, few rows for each, and hardly any value that two groups
+# share.
 _LEAST_IDENTIFIER_VALUES = 100
 _MOST_ROWS_PER_IDENTIFIER = 400
 _LEAST_REPEATED_SHARE = 0.1
 _LEAST_EXPECTED_CLASHES = 15
 _MOST_CLASHES_SHARE = 0.03
+# Chance repeats fewer of a measurement's values than this, even in float32.
+_MOST_REPEATED_MEASUREMENTS = 0.01
 _ASK_FOR_IDS = (
-    "Say who each row is about with ids= (--id). If every row is another person, pass ids=range(len(X)) "
-    "(--distinct-people)."
+    "Say who each row is about with ids= (--id). If every row is another person, "
+    "pass ids=range(len(X)) (--distinct-people)."
 )
 
 
 def person_of_row(sample: Sample, z: pd.DataFrame | None = None) -> Rows:
-    """A number from 0 up for each row, shared by rows with one id and by copies. `z` is an audited table beside X."""
+    """A number from 0 up for each row, shared by rows with one id and by copies.
+
+    `z` is an audited table beside X.
+    """
     person = np.arange(len(sample))
     if sample.ids is not None:
         person = id_text(sample.ids).dictionary_encode().indices.to_numpy()
@@ -64,6 +76,8 @@ def person_of_row(sample: Sample, z: pd.DataFrame | None = None) -> Rows:
         else pd.DataFrame(sample.images.identity[:, :2])
     )
     for table in (X,) if z is None or z is X else (X, z):
+        if _is_distinct_measurements(table):
+            continue
         columns = _columns(table)
         if columns:
             features = _with_indicators_joined(list(columns.values()))
@@ -74,8 +88,9 @@ def person_of_row(sample: Sample, z: pd.DataFrame | None = None) -> Rows:
             elif n_copies >= _LEAST_REPEATED_SHARE * len(copies) and sample.ids is None:
                 _check_for_identifier(columns, labels[0] + 1, person)
                 raise InputError(
-                    f"{n_copies:,} rows repeat another in all but their measurements, far more than chance explains. "
-                    f"Rows of one person must count once. {_ASK_FOR_IDS}"
+                    f"{n_copies:,} rows repeat another in all but their measurements, "
+                    "far more than chance explains. Rows of one person must count "
+                    f"once. {_ASK_FOR_IDS}"
                 )
         for attribute in attributes if sample.ids is None else ():
             _check_for_identifier(columns, attribute, person)
@@ -83,7 +98,10 @@ def person_of_row(sample: Sample, z: pd.DataFrame | None = None) -> Rows:
 
 
 def _columns(frame: pd.DataFrame | None) -> dict[str, Codes]:
-    """Codes from 0 up for the columns whose values repeat. The others may be row numbers, which copies need not share."""
+    """Codes from 0 up for the columns whose values repeat.
+
+    The others may be row numbers, which copies need not share.
+    """
     if frame is None:
         return {}
     coded = {
@@ -101,6 +119,25 @@ def _columns(frame: pd.DataFrame | None) -> dict[str, Codes]:
     return coded
 
 
+def _is_distinct_measurements(table: pd.DataFrame) -> bool:
+    """Whether the table plainly has no copies and no identifier, as with embeddings.
+
+    One sort shows that, where the full test would code every column.
+    """
+    table = table.iloc[:, :_MOST_COLUMNS]
+    if not all(dtype in (np.float32, np.float64) for dtype in table.dtypes):
+        return False
+    ranked = np.array(table.to_numpy().T, order="C")
+    ranked.sort(axis=1)
+    # Missing values sort last and are never greater, so they count as repeats.
+    n_repeats = np.count_nonzero(~(ranked[:, 1:] > ranked[:, :-1]), axis=1)
+    if (n_repeats > _MOST_REPEATED_MEASUREMENTS * len(table)).any():
+        return False
+    # Copies agree in every column that repeats at all, so a few of those rule them out.
+    repeating = np.flatnonzero(n_repeats)[:3]
+    return not table.iloc[:, repeating].duplicated().any()
+
+
 def _has_own_measurement(table: pd.DataFrame) -> bool:
     """Whether some fraction differs in every row, so that no row is a copy."""
     return any(
@@ -110,7 +147,10 @@ def _has_own_measurement(table: pd.DataFrame) -> bool:
 
 
 def _with_indicators_joined(columns: list[Codes]) -> list[Codes]:
-    """One-hot columns as the category that they spell. Apart, no two rows could differ in just one of them."""
+    """One-hot columns as the category that they spell.
+
+    Apart, no two rows could differ in just one of them.
+    """
     joined: list[Codes] = []
     is_block_open = False
     for codes in columns:
@@ -128,7 +168,10 @@ def _with_indicators_joined(columns: list[Codes]) -> list[Codes]:
 
 
 def _terms(columns: list[Codes]) -> list[NDArray[np.uint64]]:
-    """Random numbers for the cells. Their sum tells rows apart, and less one term it does so but for that column."""
+    """Random numbers for the cells.
+
+    Their sum tells rows apart, and less one term it does so but for that column.
+    """
     rng = np.random.default_rng(0)
     return [
         rng.integers(2**64, size=codes.max() + 1, dtype=np.uint64)[codes]
@@ -150,8 +193,9 @@ def _first_rows(codes: Codes) -> Rows:
 class _DistinctRows:
     """How often each occurs, and what chance would give.
 
-    `twins` is the number of other people expected to have the same row, if each distinct row is one person.
-    `rows_by_chance` is the number of equal rows expected if each row is one.
+    `twins` is the number of other people expected to have the same row, if each
+    distinct row is one person. `rows_by_chance` is the number of equal rows expected if
+    each row is one.
     """
 
     counts: NDArray[np.intp]
@@ -166,7 +210,8 @@ class _DistinctRows:
         twins = np.zeros(len(counts))
         rows_by_chance = np.zeros(len(counts))
         for codes, term in zip(columns, terms, strict=True):
-            # Neighbours agree in all other columns. The odds of the value say how many would agree in this one too.
+            # Neighbours agree in all other columns. The odds of the value say how many
+            # would agree in this one too.
             sharing = np.bincount(codes, counts)[codes] - counts
             odds = sharing / (n_others - sharing).clip(1)
             rest = pd.factorize(whole - term)[0]
@@ -177,14 +222,13 @@ class _DistinctRows:
         return cls(counts, twins, rows_by_chance)
 
     def count_people(self, rows: Rows, has_ids: bool) -> NDArray[np.intp]:
-        """How many people are behind each of these distinct rows, which have one group and class."""
+        """How many people are behind each of these distinct rows, which have one group
+        and class.
+        """
         counts = self.counts[rows]
-        if (
-            len(counts) >= _LEAST_DISTINCT_ROWS
-            and np.ptp(counts)
-            and not has_ids
-            and (times := np.gcd.reduce(counts)) > 1
-        ):
+        can_tell = len(counts) >= _LEAST_DISTINCT_ROWS and not has_ids
+        times = np.gcd.reduce(counts)
+        if can_tell and np.ptp(counts) and times > 1:
             # Even a coarse table shows that it was repeated as a whole.
             return np.asarray(counts // times)
         is_isolated = self.twins[rows] < _ISOLATED
@@ -199,39 +243,31 @@ class _DistinctRows:
             is_pile & is_isolated & (counts > _PILE_FACTOR * self.rows_by_chance[rows])
         )
         # As copies, these rows would at least double the variance of the group's rate.
-        if (
-            np.square(counts[in_doubt]).sum() > counts.sum()
-            and len(counts) >= _LEAST_DISTINCT_ROWS
-            and not has_ids
-        ):
+        if can_tell and np.square(counts[in_doubt]).sum() > counts.sum():
             raise InputError(
-                f"One row occurs {counts[in_doubt].max():,} times, and no other row is like it, so it may be one "
-                f"person or many. {_ASK_FOR_IDS}"
+                f"One row occurs {counts[in_doubt].max():,} times, and no other row "
+                f"is like it, so it may be one person or many. {_ASK_FOR_IDS}"
             )
         if not has_copies:
             return counts
         # Rows that people do share are copied as often as the isolated ones.
-        shared = np.maximum(
-            1,
-            (
-                counts / max(copies_each, counts[is_isolated & ~is_pile].mean()) + 0.25
-            ).astype(np.intp),
-        )
-        return np.where(is_isolated & ~is_pile, 1, shared)
+        is_one_person = is_isolated & ~is_pile
+        copies_each = max(copies_each, counts[is_one_person].mean())
+        # Rounded down unless nearly whole, since too few people is the safe error.
+        shared = (counts / copies_each + 0.25).astype(np.intp)
+        return np.where(is_one_person, 1, np.maximum(1, shared))
 
 
 def _are_beyond_chance(counts: NDArray[np.intp], chance: float) -> bool:
-    """Whether too many of the rows recur, if each further occurrence has this `chance`."""
+    """Whether too many rows recur, if each further occurrence has this `chance`."""
     tails = chance**_REPEATS
     expected = tails * len(counts)
     excess = (counts[:, None] > _REPEATS).sum(axis=0) - expected
     is_beyond = excess > _STANDARD_ERRORS * np.sqrt(expected * (1 - tails))
-    # Where chance is at work at all, it is only roughly known, and a few rows too many prove nothing.
-    return bool(
-        (
-            is_beyond & ((excess > _LEAST_EXCESS * len(counts)) | (chance < _NO_CHANCE))
-        ).any()
-    )
+    # Where chance is at work at all, it is only roughly known, and a few rows too many
+    # prove nothing.
+    is_many = (excess > _LEAST_EXCESS * len(counts)) | (chance < _NO_CHANCE)
+    return bool((is_beyond & is_many).any())
 
 
 def _copies(
@@ -277,7 +313,9 @@ def _merged(first: Rows, second: Rows) -> Rows:
 def _check_for_identifier(
     columns: dict[str, Codes], attribute: Codes, person: Rows
 ) -> None:
-    """People do not change group, so rows that share an identifier share their group far more often than by chance."""
+    """People do not change group, so rows that share an identifier share their group
+    far more often than by chance.
+    """
     rows = _first_rows(person)
     rows = rows[attribute[rows] > 0]
     groups = attribute[rows]
@@ -303,6 +341,7 @@ def _check_for_identifier(
         one_group[codes] = own_groups
         if (own_groups != one_group[codes]).sum() <= _MOST_CLASHES_SHARE * expected:
             raise InputError(
-                f"Column {name!r} looks like an identifier: its {n_values:,} values repeat, each within one group. "
-                f"Rows of one person must count once. {_ASK_FOR_IDS}"
+                f"Column {name!r} looks like an identifier: its {n_values:,} values "
+                "repeat, each within one group. Rows of one person must count once. "
+                f"{_ASK_FOR_IDS}"
             )

@@ -1,4 +1,6 @@
-"""The target and the attributes of a sample, and the comparisons of groups that they call for."""
+"""The target and the attributes of a sample, and the comparisons of groups that they
+call for.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -38,9 +40,20 @@ class Roles:
         needs_classes: bool = False,
         known: "Roles | None" = None,
     ) -> Self:
-        """A column that the `known` roles of a fitted model have too keeps its bins and groups."""
+        """A column that the `known` roles of a fitted model have too keeps its bins and
+        groups.
+        """
         stated = {name_key(name): kind for name, kind in (types or {}).items()}
         known = known or Roles(None, None, None)
+
+        def fit_variable(
+            column: pd.Series, argument: str, kind: ColumnType | None
+        ) -> Variable:
+            if argument == "y":
+                kind = _target_type(column, kind, needs_classes)
+            elif kind is None:
+                kind = attribute_type(column, argument)
+            return Variable.fit(column, kind, bin_rows)
 
         def fit_role(
             frame: pd.DataFrame | None, argument: str, earlier: Attribute | None
@@ -49,29 +62,19 @@ class Roles:
                 return None
             recognised = earlier.recognise(frame) if earlier else {}
             variables = []
+            sources = []
             for at, (_, column) in enumerate(frame.items()):
                 kind = stated.get(name_key(name_of(column) or argument))
                 if kind is None and at in recognised:
-                    variables.append(recognised[at][1])
-                    continue
-                recognised.pop(at, None)
-                if argument == "y":
-                    kind = _target_type(column, kind, needs_classes)
-                variables.append(
-                    Variable.fit(
-                        column,
-                        attribute_type(column, argument) if kind is None else kind,
-                        bin_rows,
-                    )
-                )
-            if earlier is None or len(recognised) < len(variables):
+                    source, variable = recognised[at]
+                    sources.append(source)
+                    variables.append(variable)
+                else:
+                    variables.append(fit_variable(column, argument, kind))
+            if earlier is None or len(sources) < len(variables):
                 return Attribute.of(variables, frame)
-            sources = [source for source, _ in recognised.values()]
-            return Attribute.of(
-                variables,
-                frame,
-                [[each[at] for at in sources] for each in earlier.combinations],
-            )
+            groups = [[each[at] for at in sources] for each in earlier.combinations]
+            return Attribute.of(variables, frame, groups)
 
         return cls(
             fit_role(sample.y, "y", known.target),
@@ -93,7 +96,9 @@ class Roles:
         ]
 
     def role_for(self, criterion: Criterion) -> str | None:
-        """Whose groups the criterion compares, or None if these roles lack what it needs."""
+        """Whose groups the criterion compares, or None if these roles lack what it
+        needs.
+        """
         if criterion.true_classes and self.target is None:
             return None
         return next(
@@ -155,7 +160,7 @@ def _target_type(
         )
     if needs_classes and not (isinstance(stated, str) and stated == "category"):
         raise InputError(
-            f"Unknown label type: the target {column.name!r} is continuous, and a classifier needs classes. "
-            "Cut it into classes, or use FairEncoder."
+            f"Unknown label type: the target {column.name!r} is continuous, and a "
+            "classifier needs classes. Cut it into classes, or use FairEncoder."
         )
     return stated

@@ -1,7 +1,7 @@
-"""Line up X, the target, the attributes and the ids, whatever containers they come in."""
+"""Line up X, the target, the attributes and the ids, from any container."""
 
 import hashlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -20,7 +20,10 @@ Rows = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Sample:
-    """Frames of equal length whose rows belong together by position. For images, X becomes their embeddings."""
+    """Frames of equal length whose rows belong together by position.
+
+    For images, X becomes their embeddings.
+    """
 
     X: pd.DataFrame
     y: pd.DataFrame | None = None
@@ -43,7 +46,8 @@ class Sample:
         )
         if not (weights >= 0).all() or not weights.any():
             raise InputError(
-                "sample_weight must hold numbers of at least zero, and not all weights may be zero."
+                "sample_weight must hold numbers of at least zero, and not all "
+                "weights may be zero."
             )
         return np.asarray(weights / weights.mean())
 
@@ -62,26 +66,14 @@ class Sample:
         X = other.X.rename(columns=name_key)
         if all(isinstance(name, str) for name in (*self.X.columns, *other.X.columns)):
             X = X.reindex(columns=self.X.columns.map(name_key))
-        pairs = {"X": (self.X, X), "y": (self.y, other.y)}
-        pairs |= {
-            "sensitive_features": (self.sensitive, other.sensitive),
-            "private_features": (self.private, other.private),
-        }
-        frames = []
-        for name, (first, second) in pairs.items():
-            if first is not None and (
-                second is None or second.shape[1] != first.shape[1]
-            ):
-                raise InputError(
-                    f"The test rows need {name} too, with {first.shape[1]} column(s) as in fit."
-                )
-            if first is not None and set(first.columns) != set(second.columns):
-                second = second.set_axis(first.columns, axis=1)
-            frames.append(
-                None if first is None else pd.concat([first, second], ignore_index=True)
-            )
+        stacked = Sample(
+            _stacked(self.X, X, "X"),
+            _stacked(self.y, other.y, "y"),
+            _stacked(self.sensitive, other.sensitive, "sensitive_features"),
+            _stacked(self.private, other.private, "private_features"),
+        )
         if self.ids is None and other.ids is None:
-            return Sample(*frames)
+            return stacked
         own, new = (
             np.asarray(id_text(each.ids))
             if each.ids is not None
@@ -90,10 +82,11 @@ class Sample:
         )
         if shared := set(own) & set(new):
             raise InputError(
-                f"{len(shared):,} people are in both the training and the test rows. Split by person."
+                f"{len(shared):,} people are in both the training and the test rows. "
+                "Split by person."
             )
         people = np.concatenate([pd.factorize(own)[0], len(own) + pd.factorize(new)[0]])
-        return Sample(frames[0], frames[1], frames[2], frames[3], pd.DataFrame(people))
+        return replace(stacked, ids=pd.DataFrame(people))
 
     def digest(self) -> str:
         """SHA-256 of the values and the column names."""
@@ -121,13 +114,13 @@ def gather(
     if hasattr(X, "toarray"):
         raise InputError("Sparse X is not supported. Pass X.toarray().")
     X = _in_memory(X)
-    if (
-        not (hasattr(X, "columns") or isinstance(X, dict))
-        and len(shape := _as_array(X, "X").shape) != 2
-    ):
+    is_table = hasattr(X, "columns") or isinstance(X, dict)
+    shape = None if is_table else _as_array(X, "X").shape
+    if shape is not None and len(shape) != 2:
         raise InputError(
-            f"X must be a table of rows and columns, but its shape is {shape}. Reshape your data with "
-            "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+            f"X must be a table of rows and columns, but its shape is {shape}. "
+            "Reshape your data with X.reshape(-1, 1) for one column, or X.reshape(1, "
+            "-1) for one row."
         )
     sample = Sample(
         *align(
@@ -151,7 +144,7 @@ def gather(
 
 def align(**named: Any) -> list[Any]:
     """Each argument as a DataFrame in the first one's row order. None stays None."""
-    (first, reference), *_ = named.items()
+    first = next(iter(named))
     frames = {
         name: _as_frame(values, name)
         for name, values in named.items()
@@ -163,20 +156,23 @@ def align(**named: Any) -> list[Any]:
     for name, frame in frames.items():
         if len(frame) != length:
             raise InputError(
-                f"{first} has {length:,} rows, but {name} has {len(frame):,}. Give one per row."
+                f"{first} has {length:,} rows, but {name} has {len(frame):,}. Give "
+                "one per row."
             )
     indexed = [
         name for name in frames if isinstance(named[name], pd.Series | pd.DataFrame)
     ]
     for name in indexed[1:]:
-        wanted, index = frames[indexed[0]].index, frames[name].index
+        wanted = frames[indexed[0]].index
+        index = frames[name].index
         if index.equals(wanted):
             continue
         same_labels = index.is_unique and wanted.is_unique and index.isin(wanted).all()
-        if not (same_labels and isinstance(reference, pd.Series | pd.DataFrame)):
+        if not (same_labels and first in indexed):
             raise InputError(
-                f"The index of {name} differs from that of {indexed[0]}, so their rows cannot be paired. "
-                f"Give them one index, or pass {name}.to_numpy() to pair them by position."
+                f"The index of {name} differs from that of {indexed[0]}, so their "
+                "rows cannot be paired. Give them one index, or pass "
+                f"{name}.to_numpy() to pair them by position."
             )
         frames[name] = frames[name].loc[wanted]
     return [
@@ -200,9 +196,22 @@ def id_text(ids: pd.DataFrame) -> pa.LargeStringArray:
     missing = (text.fillna("") == "").to_numpy(bool)
     if missing.any():
         raise InputError(
-            f"The id is missing in row {column.index[missing.argmax()]}. Give every row an id."
+            f"The id is missing in row {column.index[missing.argmax()]}. Give every "
+            "row an id."
         )
     return pa.table({"id": text})["id"].cast(pa.large_string()).combine_chunks()
+
+
+def _stacked(first: pd.DataFrame | None, second: pd.DataFrame | None, name: str) -> Any:
+    if first is None:
+        return None
+    if second is None or second.shape[1] != first.shape[1]:
+        raise InputError(
+            f"The test rows need {name} too, with {first.shape[1]} column(s) as in fit."
+        )
+    if set(first.columns) != set(second.columns):
+        second = second.set_axis(first.columns, axis=1)
+    return pd.concat([first, second], ignore_index=True)
 
 
 def _as_array(values: Any, name: str) -> NDArray[Any]:
@@ -212,7 +221,8 @@ def _as_array(values: Any, name: str) -> NDArray[Any]:
     )
     if array.ndim not in (1, 2) and name != "X":
         raise InputError(
-            f"{name} must hold one value per row, such as table['sex'], not {values!r:.60}."
+            f"{name} must hold one value per row, such as table['sex'], not "
+            f"{values!r:.60}."
         )
     return array
 

@@ -13,12 +13,17 @@ from fairneck.errors import InputError
 from fairneck.io import cells
 from fairneck.io.cells import MISSING, holds_numbers, name_key, read_numbers
 
-# Up to this many distinct numbers are labels, as each can then be compared with the others.
+# Up to this many distinct numbers are labels, as each can then be compared with the
+# others.
 MAX_NUMERIC_LABELS = 20
 QUARTILES = (0.25, 0.5, 0.75)
 UNKNOWN = -1
 _UNSEEN = -2
+# More would bury the claim that they are part of.
 _MOST_LABELS_SHOWN = 8
+# Codes are few, and each has many rows. Measurements are neither.
+_MOST_CODES = 200
+_LEAST_ROWS_PER_CODE = 20
 
 Codes = NDArray[np.int64]
 # "category", "number", or the points at which to cut a number.
@@ -27,7 +32,10 @@ ColumnType = str | Sequence[float]
 
 @dataclass(frozen=True)
 class Variable:
-    """Either a set of labels, or a number with bins. A bin holds the values up to and including its edge."""
+    """Either a set of labels, or a number with bins.
+
+    A bin holds the values up to and including its edge.
+    """
 
     name: str
     keys: list[str]
@@ -40,14 +48,17 @@ class Variable:
     def fit(
         cls, column: pd.Series, kind: ColumnType, bin_rows: NDArray[Any] | None = None
     ) -> Self:
-        """Labels come from all rows, so that no group is overlooked; bins come from `bin_rows` alone."""
+        """Labels come from all rows, so that no group is overlooked; bins come from
+        `bin_rows` alone.
+        """
         if isinstance(kind, str) and kind == "category":
             return cls.of_labels(column)
         values = read_numbers(column if bin_rows is None else column.take(bin_rows))
         values = values[~np.isnan(values)]
         if len(values) == 0:
             raise InputError(
-                f"Column {column.name!r} has too few values to form bins. Give more rows."
+                f"Column {column.name!r} has too few values to form bins. Give more "
+                "rows."
             )
         edges = (
             _quartiles(values)
@@ -67,7 +78,9 @@ class Variable:
 
     @classmethod
     def of_labels(cls, column: pd.Series) -> Self:
-        """Each label is the user's own value, as first written, and they are in the order of `np.unique`."""
+        """Each label is the user's own value, as first written, and they are in the
+        order of `np.unique`.
+        """
         _, keys, written = cells.distinct_labels(_without_numeric_gaps(column))
         labels: dict[str, Any] = {}
         for key, cell in zip(keys, written, strict=True):
@@ -88,7 +101,10 @@ class Variable:
 
     @property
     def description(self) -> str:
-        """The name, with the groups or the bins. Bins are always shown, since a claim holds only between them."""
+        """The name, with the groups or the bins.
+
+        Bins are always shown, since a claim holds only between them.
+        """
         name = self.name or "the unnamed attribute"
         shown = "; ".join(str(label).strip() for label in self.labels)
         if self.is_continuous:
@@ -130,24 +146,26 @@ class Variable:
         if (codes == _UNSEEN).any():
             row = int((codes == _UNSEEN).argmax())
             raise InputError(
-                f"Column {column.name!r}, row {column.index[row]}: {str(column.iloc[row])!r} was not seen in "
-                f"fit. Use one of {self.labels[:10]}, or leave the cell empty."
+                f"Column {column.name!r}, row {column.index[row]}: "
+                f"{str(column.iloc[row])!r} was not seen in fit. Use one of "
+                f"{self.labels[:10]}, or leave the cell empty."
             )
         return codes
 
     def features(self, column: pd.Series) -> NDArray[np.float32]:
         """What a network is told of this variable: (rows, width), NaN where missing."""
         if self.is_continuous:
-            return ((read_numbers(column) - self.mean) / self.scale).astype(np.float32)[
-                :, None
-            ]
+            standardised = (read_numbers(column) - self.mean) / self.scale
+            return standardised.astype(np.float32)[:, None]
         codes = self.codes(column)[:, None]
         return np.where(
             codes == UNKNOWN, np.nan, codes == np.arange(len(self.keys))
         ).astype(np.float32)
 
     def recognised_in(self, column: pd.Series) -> "Variable | None":
-        """This variable with any new labels added, or None if the column holds another variable."""
+        """This variable with any new labels added, or None if the column holds another
+        variable.
+        """
         are_named = bool(self.name and name_of(column))
         if are_named and name_key(self.name) != name_key(column.name):
             return None
@@ -177,7 +195,8 @@ def name_of(column: pd.Series) -> str:
 def has_many_numbers(column: pd.Series) -> bool:
     if pd.api.types.is_datetime64_any_dtype(column):
         raise InputError(
-            f"Column {column.name!r} holds dates. Give an age, a year or a label instead."
+            f"Column {column.name!r} holds dates. Give an age, a year or a label "
+            "instead."
         )
     return (
         holds_numbers(column)
@@ -186,23 +205,30 @@ def has_many_numbers(column: pd.Series) -> bool:
 
 
 def attribute_type(column: pd.Series, argument: str) -> str:
-    """Bins hide the gaps between codes, so whole numbers are never taken for a quantity unasked."""
+    """Bins hide the gaps between codes, so whole numbers are never taken for a quantity
+    unasked.
+    """
     if not has_many_numbers(column) or cells.is_written_as_codes(column):
         return "category"
     if cells.has_fractions(column) and not _has_dotted_codes(column):
         return "number"
     name = name_of(column) or argument
     raise InputError(
-        f"The attribute {name!r} holds {column.nunique():,} different numbers, which may be codes of groups or a "
-        f"quantity. Say which: --type {name}=category for groups, {name}=number for quartiles, or cut points such as "
-        f"{name}=25,40,65. In Python, give the same in column_types={{{name!r}: ...}}, or pass the attribute as "
-        "pd.Categorical(values) or pd.cut(values, edges)."
+        f"The attribute {name!r} holds {column.nunique():,} different numbers, which "
+        f"may be codes of groups or a quantity. Say which: --type {name}=category for "
+        f"groups, {name}=number for quartiles, or cut points such as {name}=25,40,65. "
+        f"In Python, give the same in column_types={{{name!r}: ...}}, or pass the "
+        "attribute as pd.Categorical(values) or pd.cut(values, edges)."
     )
 
 
 def _has_dotted_codes(column: pd.Series) -> bool:
-    """Few values that each recur, such as 1.1 to 9.3, are as likely to be codes as whole numbers are."""
-    return bool(column.nunique() <= min(200, len(column) / 20))
+    """Few values that each recur, such as 1.1 to 9.3, are as likely to be codes as
+    whole numbers are.
+    """
+    return bool(
+        column.nunique() <= min(_MOST_CODES, len(column) / _LEAST_ROWS_PER_CODE)
+    )
 
 
 def _quartiles(values: NDArray[np.float64]) -> list[float]:
@@ -225,8 +251,8 @@ def _cut_points(kind: ColumnType, column: pd.Series) -> list[float]:
         points = []
     if not points or not np.isfinite(points).all() or (np.diff(points) <= 0).any():
         raise InputError(
-            f"Column {column.name!r}: {kind!r} is not a type for a target or an attribute. Use category, number, or "
-            "rising cut points such as 25,40,65."
+            f"Column {column.name!r}: {kind!r} is not a type for a target or an "
+            "attribute. Use category, number, or rising cut points such as 25,40,65."
         )
     return points
 

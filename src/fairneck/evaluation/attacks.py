@@ -1,4 +1,7 @@
-"""What real attackers achieve. They learn on some rows, are chosen on others, and are scored on a third set."""
+"""What real attackers achieve.
+
+They learn on some rows, are chosen on others, and are scored on a third set.
+"""
 
 import math
 from collections.abc import Callable
@@ -28,14 +31,19 @@ ATTACKERS = (
     "text",
 )
 
-_Z = float(ndtri((1 + CONFIDENCE) / 2))
+# An interval reaches this many standard errors to each side.
+STANDARD_ERRORS = float(ndtri((1 + CONFIDENCE) / 2))
+# These bound the cost of trying cuts of every column.
 _CUT_ROWS = 20_000
 _CUTS = 32
 
 
 @dataclass(frozen=True)
 class Sides:
-    """Rows in random order, with each person on one side. `choosing` and `scoring` have one row per person."""
+    """Rows in random order, with each person on one side.
+
+    `choosing` and `scoring` have one row per person.
+    """
 
     learning: Rows
     choosing: Rows
@@ -48,7 +56,9 @@ class Sides:
 
 @dataclass(frozen=True)
 class Attack:
-    """One attacker on the two groups that it tells apart best. Chance is 0.5 on both measures.
+    """One attacker on the two groups that it tells apart best.
+
+    Chance is 0.5 on both measures.
 
     `promise` is the low end of its AUC on the choosing rows.
     """
@@ -62,7 +72,9 @@ class Attack:
 
 @dataclass(frozen=True)
 class _Trial:
-    """An attack on one pair of groups, with each group's rows and how many of them it took for the first group."""
+    """An attack on one pair of groups, with each group's rows and how many of them it
+    took for the first group.
+    """
 
     attack: Attack
     flagged: tuple[int, int]
@@ -80,16 +92,17 @@ class Attackers:
     _done: dict[bytes, list[_Trial]] = field(default_factory=dict)
 
     def on(self, groups: Groups) -> list[Attack]:
-        """The strongest comes first. It is picked without the scoring rows, so its figures are not inflated."""
+        """The strongest comes first.
+
+        It is picked without the scoring rows, so its figures are not inflated.
+        """
         attacks = sorted(
             (trial.attack for trial in self._trials(groups)),
             key=lambda each: -each.promise,
         )
         if not attacks:
-            undefined = Estimate(
-                math.nan,
-                undefined="fewer than two groups have rows to learn from and to score on",
-            )
+            reason = "fewer than two groups have rows to learn from and to score on"
+            undefined = Estimate(math.nan, undefined=reason)
             return [
                 Attack(name, [], undefined, undefined, math.nan)
                 for name in self._usable
@@ -100,7 +113,9 @@ class Attackers:
         return list(best.values())
 
     def worst_gap(self, contrast: Contrast, comparison: Comparison) -> Estimate:
-        """The largest gap in the rate of any attacker's answer, between any two groups of a stratum."""
+        """The largest gap in the rate of any attacker's answer, between any two groups
+        of a stratum.
+        """
         trials = [
             trial for groups in _comparisons(contrast) for trial in self._trials(groups)
         ]
@@ -113,7 +128,9 @@ class Attackers:
         return replace(gap, undefined=self._why_incomplete(contrast))
 
     def worst_auc(self, contrast: Contrast) -> Estimate:
-        """The low end is that of the attack chosen beforehand, since the best of many looks good by chance."""
+        """The low end is that of the attack chosen beforehand, since the best of many
+        looks good by chance.
+        """
         chosen = worst_of([self.on(groups)[0].auc for groups in _comparisons(contrast)])
         every = worst_of(
             [
@@ -203,20 +220,19 @@ def _comparisons(contrast: Contrast) -> list[Groups]:
 
 
 def _best_cuts(inputs: Matrix, groups: Groups, rows: Rows) -> Matrix:
-    """For each group, the one cut of one column that best sets it apart. Many idle columns cannot hide that one."""
+    """For each group, the one cut of one column that best sets it apart.
+
+    Many idle columns cannot hide that one.
+    """
     if not inputs.shape[1]:
         return inputs
     learning = inputs[rows]
-    members = (groups.codes[rows] == np.arange(len(groups.names))[:, None]).astype(
-        np.float32
-    )
+    members = groups.take(rows).indicators.T
     sizes = members.sum(axis=1, keepdims=True)
-    own_less_others = members / sizes.clip(1) - (1 - members) / (
-        len(rows) - sizes
-    ).clip(1)
-    cuts = np.sort(learning, axis=0)[
-        np.linspace(0, len(rows) - 1, _CUTS, endpoint=False).astype(np.intp)
-    ]
+    n_others = len(rows) - sizes
+    own_less_others = members / sizes.clip(1) - (1 - members) / n_others.clip(1)
+    ranks = np.linspace(0, len(rows) - 1, _CUTS, endpoint=False).astype(np.intp)
+    cuts = np.sort(learning, axis=0)[ranks]
     gaps = np.stack(
         [abs(own_less_others @ (learning > cut).astype(np.float32)) for cut in cuts],
         axis=1,
@@ -230,7 +246,9 @@ def _best_cuts(inputs: Matrix, groups: Groups, rows: Rows) -> Matrix:
 def _trial(
     attacker: str, names: list[str], seen: list[Floats], new: list[Floats]
 ) -> _Trial:
-    """The two groups' scores on the choosing rows set the direction and the threshold for the scoring rows."""
+    """The two groups' scores on the choosing rows set the direction and the threshold
+    for the scoring rows.
+    """
     chosen = auc(*seen)
     # An attacker far below chance has only to swap its answers.
     sign = 1 if chosen.value >= 0.5 else -1
@@ -250,8 +268,11 @@ def _trial(
 
 
 def auc(first: Floats, second: Floats) -> Estimate:
-    """The chance that a score of `first` tops one of `second`, with DeLong's variance in a Wilson interval."""
-    first, second = np.sort(first), np.sort(second)
+    """The chance that a score of `first` tops one of `second`, with DeLong's variance
+    in a Wilson interval.
+    """
+    first = np.sort(first)
+    second = np.sort(second)
     above = _share_below(second, first)
     below = _share_below(first, second)
     return _wilson(
@@ -270,20 +291,20 @@ def _share_below(ranked: Floats, scores: Floats) -> Floats:
 
 
 def _wilson(value: float, variance: float, n_first: int, n_second: int) -> Estimate:
-    # A few rows can show no variance by luck, so they never count for more than their number allows.
+    # A few rows can show no variance by luck, so they never count for more than their
+    # number allows.
     most = 3 / (1 / n_first + 1 / n_second)
     size = min(most, value * (1 - value) / variance) if variance > 0 else most / 3
-    centre = (value + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
-    reach = (
-        _Z
-        * math.sqrt(value * (1 - value) / size + _Z**2 / (4 * size**2))
-        / (1 + _Z**2 / size)
-    )
+    pull = STANDARD_ERRORS**2 / size
+    centre = (value + pull / 2) / (1 + pull)
+    reach = math.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
     return Estimate(value, max(0.0, centre - reach), min(1.0, centre + reach))
 
 
 def _best_threshold(first: Floats, second: Floats) -> tuple[float, bool]:
-    """Where the groups' shares differ most, and whether it is the first group that lies above."""
+    """Where the groups' shares differ most, and whether it is the first group that lies
+    above.
+    """
     cuts = np.unique(np.concatenate([first, second]))
     shares = [
         np.sort(scores).searchsorted(cuts, "right") / len(scores)

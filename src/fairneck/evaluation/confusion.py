@@ -32,22 +32,24 @@ class Confusion:
     def of(cls, y_true: pd.Series, y_pred: pd.Series, groups: Groups) -> Self:
         if has_fractions(y_true) or has_fractions(y_pred):
             raise InputError(
-                "This metric needs classes, not scores. Apply a threshold, or use discrimination."
+                "This metric needs classes, not scores. Apply a threshold, or use "
+                "discrimination."
             )
         seen = Variable.of_labels(y_true.rename(None))
         given = Variable.of_labels(y_pred)
         classes = seen.recognised_in(y_pred)
         if classes is None and len(seen.keys) > 1:
             raise InputError(
-                f"y_true has {seen.labels[:8]} and y_pred {given.labels[:8]}: they share no label. Use one set of "
-                "labels."
+                f"y_true has {seen.labels[:8]} and y_pred {given.labels[:8]}: they "
+                "share no label. Use one set of labels."
             )
         classes = classes or Variable(
             "", seen.keys + given.keys, seen.labels + given.labels
         )
         if len(classes.keys) > MAX_GROUPS:
             raise InputError(
-                f"There are {len(classes.keys):,} classes, and the limit is {MAX_GROUPS}."
+                f"There are {len(classes.keys):,} classes, and the limit is "
+                f"{MAX_GROUPS}."
             )
         return cls.of_codes(
             classes.codes(y_true), classes.codes(y_pred), groups, classes
@@ -81,14 +83,17 @@ class Confusion:
         )
         if code[0] == UNKNOWN:
             raise InputError(
-                f"pos_label must be one of the classes {self.classes.labels[:10]}, not {pos_label!r}."
+                f"pos_label must be one of the classes {self.classes.labels[:10]}, "
+                f"not {pos_label!r}."
             )
         return code
 
     def hits(
         self, name: str, classes: NDArray[Any] | None = None
     ) -> tuple[Counts, Counts]:
-        """The hits and the rows behind the rates that a metric compares, as (groups, rates)."""
+        """The hits and the rows behind the rates that a metric compares, as (groups,
+        rates).
+        """
         classes = self.occurring if classes is None else classes
         sizes = self.counts.sum(axis=2)
         right = self.counts.diagonal(axis1=1, axis2=2)
@@ -98,10 +103,8 @@ class Confusion:
             return right[:, classes], sizes[:, classes]
         if name == "selection":
             return self.counts.sum(axis=1), sizes.sum(axis=1, keepdims=True)
-        n_classes = self.counts.shape[2]
-        return self.counts[:, classes].reshape(len(sizes), -1), np.repeat(
-            sizes[:, classes], n_classes, axis=1
-        )
+        hits = self.counts[:, classes].reshape(len(sizes), -1)
+        return hits, np.repeat(sizes[:, classes], self.counts.shape[2], axis=1)
 
     def why_undefined(self, name: str, classes: NDArray[Any] | None = None) -> str:
         sizes = self.counts.sum(axis=2)
@@ -135,20 +138,17 @@ class Confusion:
         return Estimate(float(rates.min()), float(low.min()), float(high.min()))
 
     def metrics(self, pos_label: Any = None) -> dict[str, Estimate]:
-        """With no `pos_label`, equal opportunity is that of the worst class, and each class has its own figure too."""
+        """With no `pos_label`, equal opportunity is that of the worst class, and each
+        class has its own figure too.
+        """
         right, sizes = self.hits("accuracy")
-        opportunity = {
-            OPPORTUNITY: self.gap(
-                "recall", None if pos_label is None else self.class_of(pos_label)
-            )
-        }
+        overall = rate_estimates(right.sum(keepdims=True), sizes.sum(keepdims=True))
+        favourable = None if pos_label is None else self.class_of(pos_label)
         return {
-            "accuracy": _estimates(right.sum(keepdims=True), sizes.sum(keepdims=True))[
-                0
-            ][0],
+            "accuracy": overall[0][0],
             "demographic_parity_gap": self.gap("selection"),
             "equalized_odds_gap": self.gap("confusion"),
-            **opportunity,
+            OPPORTUNITY: self.gap("recall", favourable),
             **(self.opportunity_by_class() if pos_label is None else {}),
             "accuracy_gap": self.gap("accuracy"),
             "min_group_accuracy": self.least("accuracy"),
@@ -171,8 +171,8 @@ class Confusion:
     def by_group(self) -> list[dict[str, Any]]:
         labels = [str(label) for label in self.classes.labels]
         right, sizes = self.hits("accuracy")
-        accuracy = _estimates(right, sizes)
-        selected = _estimates(*self.hits("selection"))
+        accuracy = rate_estimates(right, sizes)
+        selected = rate_estimates(*self.hits("selection"))
         return [
             {
                 "group": name,
@@ -186,7 +186,7 @@ class Confusion:
     def by_cell(self) -> list[dict[str, Any]]:
         labels = [str(self.classes.labels[code]) for code in self.occurring]
         right, sizes = self.hits("recall")
-        recall = _estimates(right, sizes)
+        recall = rate_estimates(right, sizes)
         return [
             {
                 "group": name,
@@ -199,6 +199,6 @@ class Confusion:
         ]
 
 
-def _estimates(hits: Counts, sizes: Counts) -> list[list[Estimate]]:
+def rate_estimates(hits: Counts, sizes: Counts) -> list[list[Estimate]]:
     triples = np.stack(rate_intervals(hits, sizes), axis=-1).tolist()
     return [[Estimate(*triple) for triple in group] for group in triples]

@@ -1,4 +1,7 @@
-"""The worst function of an output that has few values. No attacker is needed: the values are counted."""
+"""The worst function of an output that has few values.
+
+No attacker is needed: the values are counted.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -19,7 +22,10 @@ from fairneck.maths.rates import CONFIDENCE, Estimate
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Each row's value, as a code. An empty cell is a value too, since a gap could hide in who has none."""
+    """Each row's value, as a code.
+
+    An empty cell is a value too, since a gap could hide in who has none.
+    """
 
     codes: NDArray[np.intp]
     names: list[str]
@@ -54,7 +60,9 @@ class Outcomes:
         comparison: Comparison,
         in_sets: bool = True,
     ) -> Estimate:
-        """The largest distance between groups in the rate of any set of values, or of any one value."""
+        """The largest distance between groups in the rate of any set of values, or of
+        any one value.
+        """
         contrast = contrast.take(rows)
         n_values = len(self.names)
         strata = [
@@ -88,7 +96,10 @@ def worst_of(estimates: list[Estimate]) -> Estimate:
 
 
 def _total_variation(counts: NDArray[np.int64], n_comparisons: int) -> Estimate:
-    """The worst set's gap, for counts of (groups, values). On a sample it is too high by at most `bias` on average."""
+    """The worst set's gap, for counts of (groups, values).
+
+    On a sample it is too high by at most `bias` on average.
+    """
     counts = counts[counts.any(axis=1)]
     if len(counts) < 2:
         return Estimate(math.nan)

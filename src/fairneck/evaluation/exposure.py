@@ -14,16 +14,21 @@ from fairneck.data.schema import Schema
 from fairneck.evaluation.learners import Matrix, dense_with_schema
 from fairneck.io.cells import factorize, is_written_as_codes
 
+# How a column is written shows in its first rows.
 _GLANCE_ROWS = 2000
 # Chance merges fewer of a column's values than this in float32.
 _MOST_MERGED = 0.01
+# These bound the memory that columns of text take.
 _TEXT_FEATURES = 1 << 16
 _MOST_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
 class Exposure:
-    """`numbers` has the numbers and frequent categories. `text` is a sparse matrix for the columns that it cuts short."""
+    """`numbers` has the numbers and frequent categories.
+
+    `text` is a sparse matrix for the columns that it cuts short.
+    """
 
     numbers: Matrix
     text: Any = None
@@ -33,35 +38,45 @@ class Exposure:
         """The columns are understood from `rows` alone."""
         numbers, schema = dense_with_schema(frame, rows, None)
         _rank_crushed_columns(numbers, frame, schema)
-        texts = [
-            _hashed(frame.iloc[:, at], at)
-            for at, column in enumerate(schema.columns)
-            if column.rare_share
-            or column.note == "is an identifier"
-            or (
-                column.kind != "category"
-                and is_written_as_codes(frame.iloc[:_GLANCE_ROWS, at])
-            )
-        ]
+        glance = frame.iloc[:_GLANCE_ROWS]
+        texts = []
+        for at, (column, dtype) in enumerate(
+            zip(schema.columns, frame.dtypes, strict=True)
+        ):
+            is_cut_short = column.rare_share or column.note == "is an identifier"
+            may_be_codes = column.kind != "category" and dtype.kind not in "fiu"
+            if is_cut_short or (
+                may_be_codes and is_written_as_codes(glance.iloc[:, at])
+            ):
+                texts.append(_hashed(frame.iloc[:, at], at))
         return cls(numbers, sum(texts) if texts else None)
 
 
 def _rank_crushed_columns(numbers: Matrix, frame: pd.DataFrame, schema: Schema) -> None:
-    """Beside a value such as 1e12, standardising leaves 0 and 1 equal. Their ranks still differ."""
+    """Beside a value such as 1e12, standardising leaves 0 and 1 equal.
+
+    Their ranks still differ.
+    """
     places = [
         at
         for at, column in enumerate(schema.columns)
         if column.kind in ("number", "date")
     ]
-    for at, (place, column) in enumerate(zip(places, schema.numbers, strict=True)):
-        glance = column.values(frame.iloc[:_GLANCE_ROWS, place])
-        known = ~np.isnan(glance)
-        if len(np.unique(numbers[:_GLANCE_ROWS, at][known])) < (1 - _MOST_MERGED) * len(
-            np.unique(glance[known])
+    columns = schema.numbers
+    glance = frame.iloc[:_GLANCE_ROWS]
+    # A column whose values still nearly all differ has lost none.
+    steps = np.diff(np.sort(numbers[:_GLANCE_ROWS, : len(places)].T, axis=1), axis=1)
+    n_left = 1 + np.count_nonzero(steps, axis=1)
+    for at in np.flatnonzero(n_left < (1 - _MOST_MERGED) * len(glance)):
+        column = columns[at]
+        given = column.values(glance.iloc[:, places[at]])
+        known = ~np.isnan(given)
+        standardised = numbers[:_GLANCE_ROWS, at][known]
+        if len(np.unique(standardised)) < (1 - _MOST_MERGED) * len(
+            np.unique(given[known])
         ):
-            ranks = rankdata(
-                np.nan_to_num(column.values(frame.iloc[:, place]), nan=column.mean)
-            )
+            values = column.values(frame.iloc[:, places[at]])
+            ranks = rankdata(np.nan_to_num(values, nan=column.mean))
             numbers[:, at] = (ranks - ranks.mean()) / ranks.std()
 
 

@@ -1,4 +1,6 @@
-"""What a downstream model gets from a representation: the target, and each other column."""
+"""What a downstream model gets from a representation: the target, and each other
+column.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -13,20 +15,29 @@ from fairneck.data.attributes import Attribute, Groups
 from fairneck.data.schema import Schema
 from fairneck.data.variables import UNKNOWN
 from fairneck.errors import InputError
-from fairneck.evaluation.attacks import Sides
+from fairneck.evaluation.attacks import STANDARD_ERRORS, Sides
 from fairneck.evaluation.confusion import Confusion
 from fairneck.evaluation.learners import Floats, Matrix, fit_classifier, fit_regressor
 from fairneck.maths.rates import CONFIDENCE, Estimate
 from fairneck.models.features import CLIP
 
+# Enough bootstrap draws to place the ends of a 95% interval.
 _RESAMPLES = 1000
+# People are resampled in up to this many random bundles, which bounds the cost.
+_BUNDLES = 1000
+# These bound the cost of the one regression in `survival`.
 _RANDOM_FEATURES = 256
 _SURVIVAL_ROWS = 15_000
+# Keeps a constant column from dividing by zero.
+_TINY = 1e-12
 
 
 @dataclass(frozen=True)
 class Performance:
-    """One model's decisions on the scoring rows. Models that are not audited are there for comparison."""
+    """One model's decisions on the scoring rows.
+
+    Models that are not audited are there for comparison.
+    """
 
     model: str
     metrics: dict[str, Estimate]
@@ -38,7 +49,7 @@ class Performance:
 
 
 @dataclass(frozen=True)
-class Judge:
+class Scorer:
     """Trains and scores models of the target, all on the same rows."""
 
     target: Attribute
@@ -62,7 +73,8 @@ class Judge:
 
     def labelled(self) -> tuple[NDArray[np.intp], NDArray[Any]]:
         """The training rows that have a target, and that target."""
-        truth, rows = self.truth, self.sides.training
+        truth = self.truth
+        rows = self.sides.training
         rows = rows[~np.isnan(truth[rows])]
         if len(rows) < 2:
             raise InputError(
@@ -88,10 +100,8 @@ class Judge:
         self, title: str, predicted: NDArray[Any], probabilities: Floats | None = None
     ) -> Performance:
         """`predicted` is in the units of `truth`, for the scoring rows."""
-        truth, groups = (
-            self.truth[self.sides.scoring],
-            self.groups.take(self.sides.scoring),
-        )
+        truth = self.truth[self.sides.scoring]
+        groups = self.groups.take(self.sides.scoring)
         rng = np.random.default_rng(self.seed)
         if self.is_continuous:
             metrics = {
@@ -123,37 +133,28 @@ def _r2(truth: Floats, predicted: Floats, rng: np.random.Generator) -> Estimate:
     if known.sum() < 2:
         return Estimate(math.nan, undefined="fewer than two scoring rows have a target")
     squares = np.square([truth - predicted, truth - truth[known].mean()])[:, known]
-    # People are resampled in up to a thousand random bundles, which bounds the cost.
-    sums = np.array(
-        [
-            part.sum(axis=1)
-            for part in np.array_split(squares, min(1000, known.sum()), axis=1)
-        ]
-    )
+    bundles = np.array_split(squares, min(_BUNDLES, known.sum()), axis=1)
+    sums = np.array([bundle.sum(axis=1) for bundle in bundles])
     draws = rng.standard_exponential((_RESAMPLES, len(sums))) @ sums
-    value = float(1 - sums[:, 0].sum() / (sums[:, 1].sum() + 1e-12))
-    low, high = np.quantile(
-        1 - draws[:, 0] / (draws[:, 1] + 1e-12),
-        [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2],
-    )
+    value = float(1 - sums[:, 0].sum() / (sums[:, 1].sum() + _TINY))
+    resampled = 1 - draws[:, 0] / (draws[:, 1] + _TINY)
+    low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     return Estimate(value, min(value, float(low)), max(value, float(high)))
 
 
 def _mean_gap(values: Floats, groups: Groups) -> Estimate:
     if len(groups.names) < 2 or groups.sizes.min() < 2:
+        smallest = groups.names[groups.sizes.argmin()]
         return Estimate(
-            math.nan,
-            undefined=f"{groups.names[groups.sizes.argmin()]} is alone or has under two rows",
+            math.nan, undefined=f"{smallest} is alone or has under two rows"
         )
     by_group = pd.DataFrame(values).groupby(groups.codes)
-    means, errors = (
-        each.loc[0:].to_numpy() for each in (by_group.mean(), by_group.sem())
-    )
+    # Rows with no group have a negative code.
+    means = by_group.mean().loc[0:].to_numpy()
+    errors = by_group.sem().loc[0:].to_numpy()
     apart = ~np.eye(len(means), dtype=bool)
-    differences, reach = (
-        (means[:, None] - means)[apart],
-        1.96 * np.hypot(errors[:, None], errors)[apart],
-    )
+    differences = (means[:, None] - means)[apart]
+    reach = STANDARD_ERRORS * np.hypot(errors[:, None], errors)[apart]
     return Estimate(
         float(differences.max()),
         max(0.0, float((differences - reach).max())),
@@ -164,7 +165,9 @@ def _mean_gap(values: Floats, groups: Groups) -> Estimate:
 def survival(
     z: Matrix, x: Matrix, schema: Schema, sides: Sides, seed: int
 ) -> dict[str, float]:
-    """The share of each column's variance that Z explains on the scoring rows. Categories count as one-hot.
+    """The share of each column's variance that Z explains on the scoring rows.
+
+    Categories count as one-hot.
 
     One ridge regression on Z and random features of it serves all columns at once.
     """
@@ -173,28 +176,31 @@ def survival(
     rng = np.random.default_rng(seed)
     mixing = rng.standard_normal((z.shape[1], _RANDOM_FEATURES)) / math.sqrt(z.shape[1])
     offsets = rng.standard_normal(_RANDOM_FEATURES)
-    training, scoring = sides.training[:_SURVIVAL_ROWS], sides.scoring[:_SURVIVAL_ROWS]
-    inputs = [
-        np.hstack([z[rows], np.maximum(z[rows] @ mixing + offsets, 0)])
-        for rows in (training, scoring)
-    ]
-    known, unknown = x[training].clip(-CLIP, CLIP), x[scoring].clip(-CLIP, CLIP)
-    predicted = (
-        RidgeCV(np.logspace(0, 5, 4))
-        .fit(inputs[0], known)
-        .predict(inputs[1])
-        .reshape(unknown.shape)
-    )
-    errors, totals = (
-        np.square(unknown - predicted).sum(axis=0),
-        np.square(unknown - known.mean(axis=0)).sum(axis=0),
-    )
-    spans = {column.name: slice(at, at + 1) for at, column in enumerate(schema.numbers)}
-    start = x.shape[1] - sum(len(column.categories) for column in schema.categories)
-    for column in schema.categories:
-        spans[column.name] = slice(start, start := start + len(column.categories))
+
+    def expanded(rows: NDArray[np.intp]) -> NDArray[Any]:
+        return np.hstack([z[rows], np.maximum(z[rows] @ mixing + offsets, 0)])
+
+    training = sides.training[:_SURVIVAL_ROWS]
+    scoring = sides.scoring[:_SURVIVAL_ROWS]
+    known = x[training].clip(-CLIP, CLIP)
+    unknown = x[scoring].clip(-CLIP, CLIP)
+    ridge = RidgeCV(np.logspace(0, 5, 4)).fit(expanded(training), known)
+    predicted = ridge.predict(expanded(scoring)).reshape(unknown.shape)
+    errors = np.square(unknown - predicted).sum(axis=0)
+    totals = np.square(unknown - known.mean(axis=0)).sum(axis=0)
     shares = {
-        name: max(0.0, 1 - float(errors[span].sum() / (totals[span].sum() + 1e-12)))
-        for name, span in spans.items()
+        name: max(0.0, 1 - float(errors[span].sum() / (totals[span].sum() + _TINY)))
+        for name, span in _spans(schema, x.shape[1]).items()
     }
     return dict(sorted(shares.items(), key=lambda entry: -entry[1]))
+
+
+def _spans(schema: Schema, width: int) -> dict[str, slice]:
+    """Where each column lies among the features: numbers first, and categories last."""
+    spans = {column.name: slice(at, at + 1) for at, column in enumerate(schema.numbers)}
+    start = width - sum(len(column.categories) for column in schema.categories)
+    for column in schema.categories:
+        stop = start + len(column.categories)
+        spans[column.name] = slice(start, stop)
+        start = stop
+    return spans

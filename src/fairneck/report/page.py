@@ -4,7 +4,7 @@ import base64
 import io
 import math
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 import pandas as pd
@@ -13,12 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fairneck import figures
-from fairneck.certificates.certificate import round_up
-from fairneck.criteria import CRITERIA
+from fairneck.certificates.certificate import round_outward, round_up
+from fairneck.criteria import CRITERIA, Difference
+from fairneck.evaluation.labels import CERTIFIED, LABELS, MAIN_METRICS
 from fairneck.evaluation.tradeoffs import axes_of
-
-if TYPE_CHECKING:
-    from fairneck.report.result import Report
+from fairneck.report.contents import Contents
 
 
 def templates() -> Environment:
@@ -33,12 +32,13 @@ def templates() -> Environment:
     return environment
 
 
-def render(report: "Report", show_rows: bool) -> str:
+def render(report: Contents, show_rows: bool) -> str:
     with (
         warnings.catch_warnings(),
         matplotlib.rc_context({"svg.fonttype": "none", "font.family": "sans-serif"}),
     ):
-        # The browser's fonts draw the labels, so it does not matter which glyphs matplotlib's lack.
+        # The browser's fonts draw the labels, so it does not matter which glyphs
+        # matplotlib's lack.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         pictures = {
             name: _address(ax) for name, ax in _figures(report, show_rows).items()
@@ -47,60 +47,44 @@ def render(report: "Report", show_rows: bool) -> str:
     return template.render(
         report=report,
         pictures=pictures,
-        labels=figures.LABELS,
-        titles={name: criterion.title for name, criterion in CRITERIA.items()},
+        labels=LABELS,
+        criteria=CRITERIA,
+        main_metrics=MAIN_METRICS,
+        certified=CERTIFIED,
+        round_outward=round_outward,
         show_rows=show_rows,
     )
 
 
 def cell(value: Any) -> str:
-    return (
-        ""
-        if pd.isna(value)
-        else f"{value:.3f}"
-        if isinstance(value, float)
-        else str(value)
-    )
+    if pd.isna(value):
+        return ""
+    return f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
 def metric_title(name: str) -> str:
     """A metric for one class has that class in brackets."""
     metric, _, label = name.partition("[")
-    return (
-        f"{figures.LABELS[metric]}, class {label[:-1]}"
-        if label
-        else figures.LABELS[metric]
-    )
+    return f"{LABELS[metric]}, class {label[:-1]}" if label else LABELS[metric]
 
 
-def _figures(report: "Report", show_rows: bool) -> dict[str, Axes]:
-    drawn, table = {}, report.table
-    if table is not None:
-        drawn["frontier"] = figures.frontier(table, *axes_of(table))
-        if "alpha" in table and table["alpha"].nunique() > 1:
-            curves = dict.fromkeys(
-                [*axes_of(table)[::-1], "equalized_odds_gap", "attacker_auc"]
-            )
-            drawn |= {
-                f"alpha {name}": figures.alpha_curves(table, name)
-                for name in curves
-                if name in table
-            }
+def _figures(report: Contents, show_rows: bool) -> dict[str, Axes]:
+    drawn = {} if report.table is None else _sweep_figures(report.table)
     if len(report.history.get("candidate_chosen", ())) > 1:
         drawn["candidates"] = figures.candidates(report.history)
     if "training_loss" in report.history:
         drawn["training"] = figures.training_curves(report.history)
     for role, leakage in report.leakages.items():
         if not math.isnan(leakage.auc):
-            drawn[f"attack {role}"] = figures.attackers(
-                leakage, _bound_on(role, report)
-            )
-    if report.glimpse:
-        points = figures.project(report.glimpse.z)
-        drawn |= {
-            f"map {name}": figures.embedding(points, labels, show_rows)
-            for name, labels in report.glimpse.labels.items()
-        }
+            drawn[f"attack {role}"] = figures.attackers(leakage, bound_on(role, report))
+    sample = report.z_sample
+    if sample and sample.has_levels:
+        for name, labels in sample.labels.items():
+            drawn[f"z {name}"] = figures.level_shares(sample.z[:, 0], labels)
+    elif sample:
+        points = figures.project(sample.z)
+        for name, labels in sample.labels.items():
+            drawn[f"z {name}"] = figures.embedding(points, labels, show_rows)
     if report.gallery:
         drawn["generated"] = figures.image_grid(report.gallery.generated)
         if show_rows:
@@ -108,23 +92,43 @@ def _figures(report: "Report", show_rows: bool) -> dict[str, Axes]:
     return drawn
 
 
-def _bound_on(role: str, report: "Report") -> float:
+def _sweep_figures(table: pd.DataFrame) -> dict[str, Axes]:
+    cost, worth = axes_of(table)
+    drawn = {"frontier": figures.frontier(table, cost, worth)}
+    if "alpha" in table and table["alpha"].nunique() > 1:
+        for name in dict.fromkeys([worth, cost, "equalized_odds_gap", "attacker_auc"]):
+            if name in table:
+                drawn[f"alpha {name}"] = figures.alpha_curves(table, name)
+    return drawn
+
+
+def bound_on(role: str, report: Contents) -> float:
+    """The certified bound on balanced accuracy for this attribute's groups, or NaN."""
     certificate = report.certificate
     if certificate is None:
         return math.nan
-    if role == list(report.leakages)[-1]:
-        return certificate.attacker_accuracy
-    return (
-        (1 + certificate.demographic_parity) / 2
-        if certificate.covers == "representation"
-        else math.nan
-    )
+    bounds = []
+    for name, bound in certificate.bounds.items():
+        criterion = CRITERIA[name]
+        same_groups = certificate.attributes.get(name) == report.leakages[role].compared
+        # Two attributes with no names can read alike, so the role must fit too.
+        same_role = criterion.role == role or len(report.leakages) == 1
+        is_overall_gap = (
+            criterion.comparison == Difference() and not criterion.true_classes
+        )
+        covers_attackers = (
+            criterion.compares_sets or certificate.covers == "representation"
+        )
+        if same_groups and same_role and is_overall_gap and covers_attackers:
+            bounds.append((1 + criterion.distance(bound)) / 2)
+    return min(bounds, default=math.nan)
 
 
 def _address(ax: Axes) -> str:
     assert isinstance(ax.figure, Figure)
+    picture = io.BytesIO()
     ax.figure.savefig(
-        picture := io.BytesIO(),
+        picture,
         format="svg",
         metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]),
     )

@@ -1,12 +1,10 @@
 """The result of an audit, a fit or a sweep."""
 
-import dataclasses
 import html
 import json
-import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -14,54 +12,45 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from fairneck.certificates.certificate import Certificate
-from fairneck.certificates.verdict import Verdict
 from fairneck.data.sample import Sample
-from fairneck.evaluation.audit import Findings, Leakage
+from fairneck.evaluation.audit import Leakage
 from fairneck.io.atomic import replacing
-
-
-@dataclass(frozen=True)
-class Glimpse:
-    """Some scoring rows' Z and labels, kept in memory for the picture. They are never written."""
-
-    z: NDArray[np.float32]
-    labels: dict[str, NDArray[np.object_]]
-
-
-@dataclass(frozen=True)
-class Gallery:
-    """Images by the attribute value that the decoder was given. Reconstructions show real people."""
-
-    generated: dict[str, NDArray[np.uint8]]
-    reconstructed: dict[str, NDArray[np.uint8]]
+from fairneck.report.contents import Contents
+from fairneck.report.plain import plain
 
 
 @dataclass(frozen=True, repr=False)
-class Report:
-    """What was measured (`findings`, `table`) is kept apart from what was proven (`certificate`)."""
+class Report(Contents):
+    """The result of `audit`, `audit_decisions`, `report_on` or a sweep.
 
-    title: str
-    verdict: Verdict
-    provenance: dict[str, Any]
-    findings: Findings | None = None
-    certificate: Certificate | None = None
-    table: pd.DataFrame | None = None
-    columns: dict[str, str] = field(default_factory=dict)
-    history: dict[str, NDArray[np.float64]] = field(default_factory=dict)
-    glimpse: Glimpse | None = None
-    gallery: Gallery | None = None
+    What was measured is kept apart from what was proven. `print` gives the verdict, and
+    a notebook shows the whole page.
 
-    @property
-    def leakages(self) -> dict[str, Leakage]:
-        """By role: "sensitive" and "private"."""
-        return self.findings.leakages if self.findings else {}
+    Attributes
+    ----------
+    title : str
+        The page's heading.
+    verdict : Verdict
+        Its `status` is "met", "failed", "inconclusive" or "measured", and its
+        `headline` says why.
+    provenance : dict
+        Hashes of the data and the model, the settings and the versions.
+    findings : Findings or None
+        What was measured. `leakage`, `metrics` and `survival` give its parts.
+    certificate : Certificate or None
+        What was proven.
+    table : DataFrame or None
+        For a sweep, a row per model.
+    columns : dict
+        How each column of X was understood.
+    history : dict
+        The estimator's `history_`.
+    """
 
     @property
     def leakage(self) -> Leakage:
-        """Of the attribute that leaks most."""
+        """What attackers achieved on the attribute that leaks most."""
         if not self.leakages:
             raise AttributeError("This report holds no attack. Use audit to get one.")
         return max(
@@ -86,21 +75,42 @@ class Report:
         return pd.Series(self.findings.survival if self.findings else {}, dtype=float)
 
     def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
-        """Everything but single rows. What is not known is null."""
+        """Write everything but single rows as JSON. What is not known is null.
+
+        Parameters
+        ----------
+        path : path-like, optional
+            A file to write the text to.
+
+        Returns
+        -------
+        str
+        """
         parts = {
-            each.name: getattr(self, each.name)
-            for each in dataclasses.fields(self)
-            if each.name not in ("glimpse", "gallery")
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("z_sample", "gallery")
         }
         return _written(json.dumps(plain(parts), indent=1, allow_nan=False), path)
 
     def to_html(
         self, path: str | os.PathLike[str] | None = None, *, show_rows: bool = False
     ) -> str:
-        """One page that needs no network. It shows no person's row or picture unless `show_rows` is set."""
-        from fairneck.report.page import (
-            render,
-        )  # Loads matplotlib, which only the page needs.
+        """Write one page that needs no network.
+
+        Parameters
+        ----------
+        path : path-like, optional
+            A file to write the text to.
+        show_rows : bool, default=False
+            Whether the page may show single rows and people's pictures.
+
+        Returns
+        -------
+        str
+        """
+        # It loads matplotlib, which only the page needs.
+        from fairneck.report.page import render
 
         return _written(render(self, show_rows), path)
 
@@ -110,7 +120,8 @@ class Report:
     def _repr_html_(self) -> str:
         page = html.escape(self.to_html())
         style = "width:100%;height:44rem;border:0"
-        return f'<iframe sandbox title="fairneck report" srcdoc="{page}" style="{style}"></iframe>'
+        attributes = f'sandbox title="fairneck report" srcdoc="{page}" style="{style}"'
+        return f"<iframe {attributes}></iframe>"
 
 
 def origin() -> dict[str, Any]:
@@ -128,42 +139,25 @@ def provenance(
     settings: Mapping[str, Any] | None,
     pos_label: Any = None,
 ) -> dict[str, Any]:
-    favourable = {} if pos_label is None else {"pos_label": str(pos_label)}
-    return (
-        origin()
-        | favourable
-        | {
-            "data_sha256": sample.digest(),
-            "rows": {"given": len(sample)}
-            | {name: count for name, count in rows.items() if count},
-            "settings": {
-                name: repr(value)
-                for name, value in (settings or {}).items()
-                if value is not None
-                and value is not False
-                and value != ()
-                and name not in ("progress", "work_dir")
-            },
-            "evaluation_seed": seed,
-        }
-    )
+    record = origin()
+    if pos_label is not None:
+        record["pos_label"] = str(pos_label)
+    counts = {name: count for name, count in rows.items() if count}
+    return record | {
+        "data_sha256": sample.digest(),
+        "rows": {"given": len(sample)} | counts,
+        "settings": {
+            name: repr(value)
+            for name, value in (settings or {}).items()
+            if _shapes_the_result(name, value)
+        },
+        "evaluation_seed": seed,
+    }
 
 
-def plain(value: Any) -> Any:
-    """`value` in the types of JSON."""
-    if isinstance(value, Certificate):
-        value = value.to_dict()
-    if dataclasses.is_dataclass(value):
-        value = vars(value)
-    if isinstance(value, pd.DataFrame):
-        value = value.to_dict("records")
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {str(key): plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(each) for each in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _shapes_the_result(name: str, value: Any) -> bool:
+    is_unset = value is None or value is False or value == ()
+    return not is_unset and name not in ("progress", "work_dir")
 
 
 def _written(text: str, path: str | os.PathLike[str] | None) -> str:

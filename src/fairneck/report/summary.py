@@ -2,8 +2,8 @@
 
 import math
 
-from fairneck.criteria import CRITERIA
 from fairneck.evaluation.audit import Findings, Leakage
+from fairneck.evaluation.labels import MEASURED
 from fairneck.evaluation.usefulness import Performance
 
 
@@ -14,9 +14,9 @@ def describe(findings: Findings) -> list[str]:
         if "accuracy" in own.metrics or "r2" in own.metrics:
             sentences.append(_usefulness(own, others))
         gaps = [
-            f"{each.title} {own.metrics[f'{name}_gap']}"
-            for name, each in CRITERIA.items()
-            if f"{name}_gap" in own.metrics
+            f"{criterion.title} {own.metrics[name]}"
+            for name, criterion in MEASURED.items()
+            if name in own.metrics
         ]
         if gaps and len(own.groups) > 1:
             sentences.append(f"{own.model}: {'; '.join(gaps)}.")
@@ -28,11 +28,13 @@ def describe(findings: Findings) -> list[str]:
 def leak_headline(findings: Findings) -> str:
     """For an audit with no limit."""
     leakages = findings.leakages.values()
-    if leaking := [
+    leaking = [
         each.attribute for each in leakages if each.attacks[0].auc.low > each.chance
-    ]:
+    ]
+    unknown = [each.attribute for each in leakages if math.isnan(each.auc)]
+    if leaking:
         return f"An attacker can read {' and '.join(leaking)} better than chance."
-    if unknown := [each.attribute for each in leakages if math.isnan(each.auc)]:
+    if unknown:
         return f"The rows are too few to attack {' and '.join(unknown)}."
     return "No attacker tried did clearly better than chance."
 
@@ -43,9 +45,11 @@ def _usefulness(own: Performance, others: list[Performance]) -> str:
     shown = ("{:.1%}" if is_accuracy else "{:.3f}").format
     score = own.metrics[name].value
     text = f"{own.model}: {'accuracy' if is_accuracy else 'R²'} {shown(score)}"
-    if baselines := [
+    # The last model gives the same answer for all.
+    baselines = [
         each.metrics[name].value for each in others[:-1] if not each.is_audited
-    ]:
+    ]
+    if baselines:
         free = max(baselines)
         change = (
             f"{abs(free - score) * 100:.1f} points"
@@ -53,7 +57,8 @@ def _usefulness(own: Performance, others: list[Performance]) -> str:
             else f"{abs(free - score):.3f}"
         )
         side = "below" if score <= free else "above"
-        text += f", which is {change} {side} the best model on X with no limit ({shown(free)})"
+        text += f", which is {change} {side} the best model on X with no limit"
+        text += f" ({shown(free)})"
     if others:
         text += (
             f". The same answer for all gets {shown(others[-1].metrics[name].value)}"
@@ -67,9 +72,10 @@ def _strongest_attack(leakage: Leakage) -> str:
         return (
             f"No attack on {leakage.attribute} could be scored: {best.auc.undefined}."
         )
-    raw = (
-        f" From the raw columns it gets {leakage.from_raw[0].auc.value:.3f}."
-        if leakage.from_raw
-        else ""
+    text = (
+        f"The strongest attacker tried reads {leakage.attribute} with AUC {best.auc}, "
+        "where 0.5 is chance."
     )
-    return f"The strongest attacker tried reads {leakage.attribute} with AUC {best.auc}, where 0.5 is chance.{raw}"
+    if leakage.from_raw:
+        text += f" From the raw columns it gets {leakage.from_raw[0].auc.value:.3f}."
+    return text

@@ -1,8 +1,8 @@
-"""Audit a representation, or report on a fitted model."""
+"""Audit a representation or a column of decisions, wherever it comes from."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,20 +14,20 @@ from fairneck.data.attributes import MAX_GROUPS
 from fairneck.data.roles import ColumnTypes, feature_types
 from fairneck.data.sample import Sample, align, gather
 from fairneck.errors import InputError
-from fairneck.evaluation.audit import Bench, Findings, check_enough_people
+from fairneck.evaluation.audit import Findings, Setup, check_enough_people
 from fairneck.evaluation.checks import AUC, Checker, valid_limits
 from fairneck.evaluation.counting import Outcomes
 from fairneck.evaluation.learners import Matrix
-from fairneck.models.fitted import Fitted
 from fairneck.report import summary
-from fairneck.report.result import Gallery, Glimpse, Report, provenance
+from fairneck.report.contents import ZSample
+from fairneck.report.result import Report, provenance
 
-if TYPE_CHECKING:
-    from fairneck.estimators.base import FairEstimator
-
-_GLIMPSE_ROWS = 1200
-_GALLERY_ROWS = 6
-_GALLERY_GROUPS = 4
+# t-SNE is slow on more rows than this, and a map gains little from them.
+_MAP_ROWS = 1200
+# A map needs rows that differ.
+_LEAST_DISTINCT_MAP_ROWS = 60
+# More bars than this would be too thin to read.
+_MOST_LEVELS_DRAWN = 32
 
 
 def audit(
@@ -45,38 +45,70 @@ def audit(
     random_state: int = 0,
     progress: bool = True,
 ) -> Report:
-    """Attack and score any representation. A limit is held against the worst function of it that is found.
+    """Attack and score any representation.
 
-    Args:
-        X: The raw columns, to show what they reveal and how well each survives in Z.
-        certificate: One for this Z, to be shown beside the attackers.
-        limits: By "demographic_parity", "equalized_odds", "attacker_accuracy" or "attacker_auc". They set
-            `verdict.status` to "met", "failed" or "inconclusive".
+    A limit is held against the worst function of Z that is found. If Z takes at most 8
+    values, every function of it is counted.
+
+    Parameters
+    ----------
+    Z : table or array
+        The representation, a row per record.
+    y : array-like, optional
+        The target, to measure how useful Z is and how fair a model on it is.
+    sensitive_features, private_features : array-like or table, optional
+        The attributes to attack. At least one is needed.
+    X : table or array, optional
+        The raw columns, to show what they reveal and how well each survives in Z.
+    ids : array-like, optional
+        Who each row is about. A person counts once.
+    certificate : Certificate, optional
+        One for this Z, to be shown beside the attackers.
+    limits : mapping, optional
+        By the name of a limit of `Budget`, or "attacker_auc". They set `verdict.status`
+        to "met", "failed" or "inconclusive".
+    pos_label : optional
+        The favourable class.
+    column_types : mapping, optional
+        For the target and the attributes: "category", "number" or cut points.
+    random_state : int, default=0
+        The seed of the split and of the attackers.
+    progress : bool, default=True
+        Whether to show progress on standard error.
+
+    Returns
+    -------
+    Report
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fairneck as fn
+    >>> rng = np.random.default_rng(0)
+    >>> group = rng.integers(2, size=400)
+    >>> Z = rng.normal(size=(400, 2)) + 2 * group[:, None]
+    >>> report = fn.audit(Z, sensitive_features=group, limits={"attacker_auc": 0.6})
+    >>> report.verdict.status
+    'failed'
     """
     checked = valid_limits(limits, has_target=y is not None)
     z, sample = _lined_up(
         "Z", Z, X, y, sensitive_features, private_features, ids, column_types
     )
-    bench = Bench.of(sample, random_state, z=z, types=column_types, pos_label=pos_label)
-    check_enough_people(bench)
-    attackers = bench.attackers(z)
-    findings = bench.examine(z, attackers, has_raw=X is not None, progress=progress)
-    checks = Checker(
-        bench, Outcomes.of(z, MOST_OUTCOMES_IN_SETS), attackers, findings.performances
-    ).against(checked)
+    setup = Setup.of(sample, random_state, z=z, types=column_types, pos_label=pos_label)
+    check_enough_people(setup)
+    attackers = setup.attackers(z)
+    decisions = setup.score_decisions(z)
+    findings = setup.examine(attackers, decisions, X is not None, progress)
+    outcomes = Outcomes.of(z, MOST_OUTCOMES_IN_SETS)
+    checks = Checker(setup, outcomes, attackers, findings.performances).against(checked)
     verdict = decide(checks, summary.describe(findings))
     if not limits:
         verdict = replace(verdict, headline=summary.leak_headline(findings))
     given = sample if X is None else replace(sample, X=pd.concat([z, sample.X], axis=1))
     origin = provenance(given, random_state, findings.rows, limits or {}, pos_label)
-    return Report(
-        "Audit",
-        verdict,
-        origin,
-        findings,
-        certificate,
-        glimpse=_glimpse(bench, attackers.exposure.numbers),
-    )
+    z_sample = None if decisions else sample_of_z(setup, z, attackers.exposure.numbers)
+    return Report("Audit", verdict, origin, findings, certificate, z_sample=z_sample)
 
 
 def audit_decisions(
@@ -92,16 +124,43 @@ def audit_decisions(
     column_types: ColumnTypes | None = None,
     random_state: int = 0,
 ) -> Report:
-    """Count any model's decisions by group, on all rows. Nothing is fitted, and parity needs no `y_true`.
+    """Count any model's decisions by group, on all rows. Nothing is fitted.
 
-    Args:
-        X: Other columns of the same rows. They serve only to notice copies, which count once.
-        limits: By "demographic_parity", "equalized_odds" or "attacker_accuracy".
+    Parameters
+    ----------
+    y_pred : array-like
+        The decisions, one per row.
+    y_true : array-like, optional
+        The true classes. Parity does not need them.
+    sensitive_features, private_features, ids
+        As in `audit`.
+    X : table or array, optional
+        Other columns of the same rows. They serve only to notice copies, which count
+        once.
+    limits : mapping, optional
+        By the name of a limit of `Budget`.
+    pos_label, column_types, random_state
+        As in `audit`.
+
+    Returns
+    -------
+    Report
+
+    Examples
+    --------
+    >>> import fairneck as fn
+    >>> approved = [1] * 80 + [0] * 20 + [1] * 30 + [0] * 70
+    >>> sex = ["m"] * 100 + ["f"] * 100
+    >>> limits = {"demographic_parity": 0.1}
+    >>> report = fn.audit_decisions(approved, sensitive_features=sex, limits=limits)
+    >>> report.verdict.status
+    'failed'
     """
     checked = valid_limits(limits, has_target=y_true is not None)
     if AUC in checked:
         raise InputError(
-            "Decisions have no ranking, so they have no AUC. Limit attacker_accuracy instead."
+            "Decisions have no ranking, so they have no AUC. Limit attacker_accuracy "
+            "instead."
         )
     z, sample = _lined_up(
         "y_pred",
@@ -116,18 +175,19 @@ def audit_decisions(
     outcomes = Outcomes.of(z)
     if z.shape[1] != 1 or outcomes is None:
         raise InputError(
-            f"Decisions are one column with at most {MAX_GROUPS} values. For scores or several columns, use audit "
-            "(without --decisions)."
+            f"Decisions are one column with at most {MAX_GROUPS} values. For scores "
+            "or several columns, use audit (without --decisions)."
         )
-    bench = Bench.of(sample, random_state, types=column_types, pos_label=pos_label)
-    performance = bench.score_decisions(z) or bench.count_decisions(outcomes)
-    findings = Findings({}, [performance], {}, {"scoring": len(bench.counted)})
+    setup = Setup.of(sample, random_state, types=column_types, pos_label=pos_label)
+    performance = setup.score_decisions(z) or setup.count_decisions(outcomes)
+    findings = Findings({}, [performance], {}, {"scoring": len(setup.counted)})
     sentences = summary.describe(findings)
     if y_true is not None and "accuracy" not in performance.metrics:
         sentences.append(
-            "Accuracy is not measured, as the decisions are not written in the target's labels."
+            "Accuracy is not measured, as the decisions are not written in the "
+            "target's labels."
         )
-    verdict = decide(Checker(bench, outcomes, None).against(checked), sentences)
+    verdict = decide(Checker(setup, outcomes, None).against(checked), sentences)
     origin = provenance(
         replace(sample, X=z), random_state, findings.rows, limits or {}, pos_label
     )
@@ -144,10 +204,14 @@ def _lined_up(
     ids: Any,
     types: ColumnTypes | None,
 ) -> tuple[pd.DataFrame, Sample]:
-    """The audited output, and the rest lined up with it. Without X, the sample's X is the output."""
+    """The audited output, and the rest lined up with it.
+
+    Without X, the sample's X is the output.
+    """
     if sensitive is None and private is None:
         raise InputError(
-            "An audit needs an attribute. Pass sensitive_features= or private_features=."
+            "An audit needs an attribute. Pass sensitive_features= or "
+            "private_features=."
         )
     z, raw, *rest = align(
         **{name: output},
@@ -164,154 +228,35 @@ def _lined_up(
     sample = gather(z if raw is None else raw, *rest)
     if others := list(feature_types(types, sample)):
         raise InputError(
-            f"An audit takes types for the target and the attributes, and {others[0]!r} is neither."
+            "An audit takes types for the target and the attributes, and "
+            f"{others[0]!r} is neither."
         )
     return z, sample
 
 
-def report_on(
-    estimator: "FairEstimator",
-    X: Any,
-    y: Any = None,
-    *,
-    sensitive_features: Any = None,
-    private_features: Any = None,
-    ids: Any = None,
-    test: Mapping[str, Any] | None = None,
-    pos_label: Any = None,
-    column_types: ColumnTypes | None = None,
-) -> Report:
-    """Audit a fitted estimator beside a baseline with no limit. Pass the rows that `fit` was given.
-
-    It is scored on `test`, a mapping of the same arguments for new people, or else on the rows that `fit` kept
-    for the certificate. The verdict fails if those rows refute a limit, or are about another attribute.
-    """
-    # An audit alone does not need the estimators, and a caller who has one has loaded them already.
-    from fairneck.estimators.base import fitted_of
-
-    fitted = fitted_of(estimator)
-    own = fitted.gather(X, y, sensitive_features, private_features, ids)
-    certificate, rows, parts = fitted.certificate, dict(fitted.rows), [own]
-    if test is None:
-        held_out = getattr(estimator, "certifying_rows_", np.empty(0, dtype=np.intp))
-        if not len(held_out) or len(own) != rows["given"]:
-            raise InputError(
-                "There are no held-out rows to score on. Pass test=, or fit these rows with certify_fraction=0.2."
-            )
-        # In another order, the same positions would be rows that the model was fitted on.
-        fitted.read_unseen(own.take(held_out))
-        sample = fitted.tabulate(own)
+def sample_of_z(setup: Setup, z: pd.DataFrame, standardised: Matrix) -> ZSample | None:
+    """The rows to draw: Z's levels if it is one number with few, or points to map."""
+    rows = setup.sides.scoring
+    if z.shape[1] == 1 and z.dtypes.iloc[0].kind in "fiu":
+        values: Any = z.take(rows).to_numpy(np.float64, na_value=np.nan)
+        if not 1 < len(np.unique(values)) <= _MOST_LEVELS_DRAWN:
+            return None
     else:
-        new = fitted.gather(
-            *(
-                test.get(name)
-                for name in ("X", "y", "sensitive_features", "private_features", "ids")
-            )
-        )
-        fitted.read_unseen(new)
-        held_out, sample = (
-            len(own) + np.arange(len(new)),
-            fitted.tabulate(own).followed_by(fitted.tabulate(new)),
-        )
-        if certificate is None and (
-            new.sensitive is not None or new.private is not None
+        rows = rows[:_MAP_ROWS]
+        values = standardised[rows]
+        if (
+            values.shape[1] < 2
+            or len(np.unique(values, axis=0)) < _LEAST_DISTINCT_MAP_ROWS
         ):
-            certificate = fitted.certify(new, types=column_types)
-        parts, rows["test"] = [own, new], len(new)
-    del rows["given"]
-    bench = Bench.of(
-        sample,
-        fitted.seed,
-        held_out,
-        fitted.roles,
-        types=column_types,
-        pos_label=pos_label,
-    )
-    rng = np.random.default_rng(fitted.seed + 2)
-    z = pd.DataFrame(
-        np.concatenate([fitted.output_to_measure(part, rng) for part in parts])
-    )
-    attackers = bench.attackers(z)
-    findings = bench.examine(z, attackers, has_raw=True, progress=estimator.progress)
-    checker = Checker(
-        bench,
-        Outcomes.of(z) if estimator.decides else None,
-        attackers,
-        findings.performances,
-        by_class=True,
-    )
-    checks = (
-        checker.against_certificate(certificate, fitted.roles, parts)
-        if certificate
-        else []
-    )
-    if own.images is not None:
-        findings = replace(findings, survival={})
-    hashes = {"model_sha256": fitted.fingerprint} | (
-        {} if test is None else {"test_sha256": new.digest()}
-    )
-    return Report(
-        "Fair classifier" if estimator.decides else "Fair representation",
-        decide(checks, summary.describe(findings), fitted.collapsed),
-        provenance(own, fitted.seed, rows, estimator.get_params(deep=False), pos_label)
-        | hashes,
-        *(findings, certificate),
-        columns=estimator.columns_,
-        history=fitted.history,
-        glimpse=_glimpse(bench, attackers.exposure.numbers),
-        gallery=_gallery(
-            estimator,
-            fitted,
-            parts[-1].take(
-                held_out[:_GALLERY_ROWS]
-                if test is None
-                else np.arange(len(new))[:_GALLERY_ROWS]
-            ),
-        ),
-    )
-
-
-def _gallery(estimator: Any, fitted: Fitted, sample: Sample) -> Gallery | None:
-    if fitted.painter is None or sample.images is None:
-        return None
-    values: dict[str, Any] = {"decoded": None}
-    if fitted.painter.given:
-        attribute = getattr(fitted.roles, fitted.painter.given)
-        values = dict(
-            list(zip(attribute.group_names, attribute.examples(), strict=True))[
-                :_GALLERY_GROUPS
-            ]
-        )
-    z = fitted.apply(sample, fitted.read(sample))
-    generated = {}
-    reconstructed = {"original": sample.images[:]}
-    for name, row in values.items():
-        given = None if row is None else pd.DataFrame([row] * len(z))
-        generated[name] = estimator.generate(
-            len(z), private_features=given, random_state=0
-        )
-        reconstructed[name] = estimator.decode(z, private_features=given)
-    return Gallery(generated, reconstructed)
-
-
-def _glimpse(bench: Bench, z: Matrix) -> Glimpse | None:
-    rows = bench.sides.scoring[:_GLIMPSE_ROWS]
-    values = z[rows]
-    # A map needs rows that differ, and decisions have only a few.
-    if z.shape[1] < 2 or len(np.unique(values, axis=0)) < 60:
-        return None
-    groupings = {
-        getattr(bench.roles, role).name or f"the {role} attribute": groups
-        for role, groups in bench.groups.items()
+            return None
+    groupings = {}
+    if target := setup.roles.target:
+        groupings[target.name or "the target"] = target.groups(setup.sample.y)
+    for role, groups in setup.groups.items():
+        groupings[getattr(setup.roles, role).name or f"the {role} attribute"] = groups
+    # The last label is for the code of rows with no value, -1.
+    labels = {
+        name: np.array([*groups.names, None], dtype=object)[groups.codes[rows]]
+        for name, groups in groupings.items()
     }
-    if target := bench.roles.target:
-        groupings = {
-            target.name or "the target": target.groups(bench.sample.y)
-        } | groupings
-    return Glimpse(
-        values,
-        {
-            name: np.array([*each.names, None], dtype=object)[each.codes[rows]]
-            for name, each in groupings.items()
-        },
-    )
+    return ZSample(values, labels)

@@ -14,12 +14,17 @@ from fairneck.extras import require
 Shared = TypeVar("Shared")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+# A scheduler answers at once, but its workers may have to be started first.
 _PATIENCE_SECONDS = 30
+_WORKER_PATIENCE_SECONDS = 300
 
 
 @contextmanager
 def connected(cluster: Any) -> Iterator[Any]:
-    """A client with at least one worker, for a client, a cluster or an address. None stays None."""
+    """A client with at least one worker, for a client, a cluster or an address.
+
+    None stays None.
+    """
     if cluster is None:
         yield None
         return
@@ -28,7 +33,8 @@ def connected(cluster: Any) -> Iterator[Any]:
 
     try:
         if isinstance(cluster, str):
-            # In a thread, because a notebook's own event loop is already running in this one.
+            # In a thread, because a notebook's own event loop is already running in
+            # this one.
             with ThreadPoolExecutor(1) as pool:
                 pool.submit(asyncio.run, _greet(cluster)).result()
         client = (
@@ -36,14 +42,15 @@ def connected(cluster: Any) -> Iterator[Any]:
             if isinstance(cluster, Client)
             else Client(cluster, timeout=_PATIENCE_SECONDS, set_as_default=False)
         )
-    # Dask takes the first bytes of another program's answer, such as a dashboard's, for a huge size.
+    # Dask takes the first bytes of another program's answer, such as a dashboard's, for
+    # a huge size.
     except (OSError, ValueError, TypeError, MemoryError) as error:
         raise InputError(
             f"No Dask scheduler answers at {cluster!r}. Start one with: dask scheduler"
         ) from error
     try:
         try:
-            client.wait_for_workers(1, timeout=10 * _PATIENCE_SECONDS)
+            client.wait_for_workers(1, timeout=_WORKER_PATIENCE_SECONDS)
         except TimeoutError as error:
             raise InputError(
                 "The cluster has no worker. Start some with: dask worker ADDRESS"
@@ -55,7 +62,9 @@ def connected(cluster: Any) -> Iterator[Any]:
 
 
 async def _greet(address: str) -> None:
-    """A client waits for ever at a port that accepts and then says nothing, so its handshake is tried first."""
+    """A client waits for ever at a port that accepts and then says nothing, so its
+    handshake is tried first.
+    """
     from distributed import Security
     from distributed.comm.core import connect
 
@@ -76,13 +85,17 @@ def results(
     shared: Shared,
     tasks: Sequence[Task],
 ) -> Iterator[tuple[int, Result]]:
-    """Each task's position and result, once, as it ends. Dask gives the tasks of a lost worker to another."""
+    """Each task's position and result, once, as it ends.
+
+    Dask gives the tasks of a lost worker to another.
+    """
     if client is None or not tasks:
         yield from ((at, work(shared, task)) for at, task in enumerate(tasks))
         return
     from distributed import as_completed
 
-    # As the result of a task, it can be made again if every worker that holds it is lost.
+    # As the result of a task, it can be made again if every worker that holds it is
+    # lost.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         remote = client.submit(pickle.loads, pickle.dumps(shared), pure=False)
