@@ -1,4 +1,6 @@
-"""Progress on standard error: a bar in a terminal, and a line now and then in logs and notebooks."""
+"""Progress on standard error: a bar in a terminal, and a line now and then in logs and
+notebooks.
+"""
 
 import sys
 import time
