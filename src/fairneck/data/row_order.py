@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import betaln, gammaln
 
 from fairneck.data.attributes import MAX_GROUPS
 from fairneck.data.variables import UNKNOWN, Codes, Variable
@@ -23,19 +23,22 @@ from fairneck.io.cells import (
 
 # Rows are tested this many at a time, so that memory stays flat.
 _WINDOW = 1 << 16
+# Groups that take turns are looked for up to this period, since each lag costs a pass.
 _LONGEST_PERIOD = 64
+# Sorted blocks are looked for by cutting the rows into this many equal stretches.
 _STRETCHES = [2**power for power in range(1, 11)]
 # The most often that a window in random order is refused.
 _FALSE_ALARM = 1e-7
-# The share of a group's entropy that the order must explain. It lets two equal groups be told apart with about 0.55.
+# The share of a group's entropy that the order must explain. It lets two equal groups
+# be told apart with an accuracy of about 0.55.
 _NOTABLE_SHARE = 0.01
-# More than the labels, so that each combination of several columns' codes is another number.
+# More than the labels, so that each combination of columns' codes is another number.
 _BASE = MAX_GROUPS + 1
 
 
 @dataclass
 class _Sequence:
-    """Every window of codes is tested as it fills, and at the end an even sample of the whole is."""
+    """Each window of codes is tested as it fills, and at the end a sample of all."""
 
     window: Codes = field(default_factory=lambda: np.empty(0, np.int64))
     sample: Codes = field(default_factory=lambda: np.empty(0, np.int64))
@@ -62,10 +65,10 @@ class _Sequence:
 
 
 class OrderCheck:
-    """Watches the columns of `roles` that the rows have, each alone and those of one role together.
+    """Watches the columns of `roles` that the rows have, alone and role by role.
 
-    What the `kept` ones tell is released anyway, so the others are tested among rows that agree in those.
-    Adjacent rows of one `person` count once.
+    What the `kept` ones tell is released anyway, so the others are tested among rows
+    that agree in those. Adjacent rows of one `person` count once.
     """
 
     def __init__(
@@ -77,9 +80,8 @@ class OrderCheck:
         self.roles = roles
         self.kept = set(map(name_key, kept))
         self.person = name_key(person) if person else None
-        self.columns = {
-            name_key(variable.name) for role in roles for variable in role
-        } | {name_key(person or "")}
+        self.columns = {name_key(variable.name) for role in roles for variable in role}
+        self.columns.add(name_key(person or ""))
         self._labels: defaultdict[str, dict[str, int]] = defaultdict(
             lambda: {MISSING: UNKNOWN}
         )
@@ -88,7 +90,7 @@ class OrderCheck:
         )
 
     def watching(self, chunks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-        """The same chunks, up to an InputError as soon as their order is seen to be telling."""
+        """The same chunks, until their order is seen to be telling."""
         for chunk in chunks:
             self._add(chunk)
             self._refuse_if_telling()
@@ -101,18 +103,16 @@ class OrderCheck:
         position = column_positions(chunk)
         rows: slice | NDArray[np.bool_] = slice(None)
         if self.person in position:
-            rows = (
-                np.diff(
-                    pd.factorize(chunk.iloc[:, position[self.person]])[0], prepend=-2
-                )
-                != 0
-            )
+            people = pd.factorize(chunk.iloc[:, position[self.person]])[0]
+            # No person's code is -2, so the first row always counts.
+            rows = np.diff(people, prepend=-2) != 0
         shown: list[Codes] = []
         hidden: dict[str, Codes] = {}
         for role in self.roles:
             columns = {}
             for variable in role:
-                if (key := name_key(variable.name)) in position:
+                key = name_key(variable.name)
+                if key in position:
                     codes = self._codes(variable, chunk.iloc[:, position[key]])[rows]
                     if key in self.kept:
                         shown.append(codes)
@@ -129,7 +129,7 @@ class OrderCheck:
                 )
 
     def _codes(self, variable: Variable, column: pd.Series) -> Codes:
-        """Labels are numbered as they come, since the file need not spell them as `fit` saw them."""
+        """Labels are numbered as they come, as they need not be spelt as in `fit`."""
         if variable.edges is not None:
             values = parse_numbers(column)[0]
             return np.where(
@@ -146,51 +146,63 @@ class OrderCheck:
         for (name, _), sequence in self._sequences.items():
             if sequence.is_telling:
                 raise InputError(
-                    f"The order of the rows follows {name}, so the output's row numbers would give it away. Add "
-                    "--shuffle (shuffle=True), with --keep for the id if rows must be matched, or --keep that column."
+                    f"The order of the rows follows {name}, so the output's row "
+                    "numbers would give it away. Add --shuffle (shuffle=True), with "
+                    "--keep for the id if rows must be matched, or --keep that column."
                 )
 
 
 def is_patterned(codes: Codes) -> bool:
-    """Whether a row's group is foretold by its stretch of the table, or by a row shortly before it.
+    """Whether a row's group is foretold by its place, or by a row shortly before it.
 
-    Each view predicts the rows one after another (Krichevsky and Trofimov's estimator), and is compared with a
-    random order. The ratio of the two probabilities has a mean of at most 1 if the order is random, so by Markov's
-    inequality it seldom is large, however few the rows or rare the group.
+    Each view predicts the rows one after another (Krichevsky and Trofimov's estimator),
+    and is compared with a random order. The ratio of the two probabilities has a mean
+    of at most 1 if the order is random, so by Markov's inequality it seldom is large,
+    however few the rows or rare the group.
     """
     n_rows = len(codes)
     groups, sizes = np.unique(codes, return_counts=True)
-    lags = range(1, min(_LONGEST_PERIOD + 1, n_rows))
+    log_factorial, _ = _log_products(max(n_rows, _WINDOW))
     for group, size in zip(groups, sizes, strict=True):
-        members = codes == group
         # The logarithm of the number of orders that the group's rows can be in.
-        entropy = gammaln(n_rows + 1) - gammaln(size + 1) - gammaln(n_rows - size + 1)
-        chance = math.log(len(groups) * (len(_STRETCHES) + len(lags)) / _FALSE_ALARM)
-        counts = np.concatenate([[0], members.cumsum()])
-        costs = []
-        for n_stretches in _STRETCHES:
-            ends = np.arange(n_stretches + 1) * n_rows // n_stretches
-            costs.append(_cost(np.diff(counts[ends]), np.diff(ends)))
-        for lag in lags:
-            # Two cells: the rows that come `lag` after a member, and the rest.
-            n_after = counts[n_rows - lag]
-            n_pairs = np.count_nonzero(members[lag:] & members[:-lag])
-            costs.append(
-                _cost(
-                    np.array([n_pairs, size - n_pairs]),
-                    np.array([n_after, n_rows - n_after]),
-                )
-            )
+        entropy = log_factorial[n_rows] - log_factorial[[size, n_rows - size]].sum()
+        costs = _costs_of_views(codes == group)
+        chance = math.log(len(groups) * len(costs) / _FALSE_ALARM)
         if entropy - min(costs) > max(chance, _NOTABLE_SHARE * entropy):
             return True
     return False
 
 
-def _cost(n_members: Codes, n_rows: Codes) -> float:
-    """The nats needed to say which rows are members, when each cell has a rate of its own."""
-    return float(
-        (betaln(0.5, 0.5) - betaln(n_members + 0.5, n_rows - n_members + 0.5)).sum()
-    )
+def _costs_of_views(members: NDArray[np.bool_]) -> list[float]:
+    """The nats to say which rows are members, if each cell of a view has its rate."""
+    n_rows = len(members)
+    log_factorial, log_rising = _log_products(max(n_rows, _WINDOW))
+
+    def cost(n_members: Codes, sizes: Codes) -> NDArray[np.float64]:
+        n_others = sizes - n_members
+        return log_factorial[sizes] - log_rising[n_members] - log_rising[n_others]
+
+    counts = np.concatenate([[0], members.cumsum()])
+    costs = []
+    for n_stretches in _STRETCHES:
+        ends = np.arange(n_stretches + 1) * n_rows // n_stretches
+        costs.append(float(cost(np.diff(counts[ends]), np.diff(ends)).sum()))
+    # Each lag has two cells: the rows that come so long after a member, and the rest.
+    lags = np.arange(1, min(_LONGEST_PERIOD + 1, n_rows))
+    n_after = counts[n_rows - lags]
+    pairs = [np.count_nonzero(members[lag:] & members[:-lag]) for lag in lags]
+    n_pairs = np.array(pairs, dtype=np.int64)
+    costs.extend(cost(n_pairs, n_after) + cost(counts[-1] - n_pairs, n_rows - n_after))
+    return costs
+
+
+@lru_cache(maxsize=1)
+def _log_products(most: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """For k from 0 to `most`, the logarithms of k! and of 1/2 * 3/2 * ... (k - 1/2)."""
+    factors = np.arange(1, most + 1)
+    log_factorial = np.append(0, np.log(factors).cumsum())
+    log_rising = np.append(0, np.log(factors - 0.5).cumsum())
+    return log_factorial, log_rising
 
 
 def _joint(columns: list[Codes]) -> Codes:

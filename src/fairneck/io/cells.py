@@ -187,15 +187,15 @@ def _plain_numbers(column: pd.Series) -> NDArray[np.float64] | None:
     if not isinstance(column.dtype, pd.StringDtype):
         return None
     text = pa.array(column)
+    is_empty = pyarrow.compute.equal(text, "")
+    if pyarrow.compute.any(is_empty).as_py():
+        text = pyarrow.compute.if_else(is_empty, None, text)
     try:
         # A failed cast still walks the whole column, so its start is tried first.
-        for cells in (text[:_GLANCE_CELLS], text):
-            values = pyarrow.compute.if_else(
-                pyarrow.compute.equal(cells, ""), None, cells
-            ).cast(pa.float64())
+        text[:_GLANCE_CELLS].cast(pa.float64())
+        return np.asarray(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
     except pa.ArrowInvalid:
         return None
-    return np.asarray(values.to_numpy(zero_copy_only=False))
 
 
 def read_numbers(column: pd.Series) -> NDArray[np.float64]:

@@ -1,4 +1,4 @@
-"""Read delimited text as users save it. Cells stay text until their column is understood."""
+"""Read delimited text as users save it. Cells stay text until they are understood."""
 
 import csv
 import io
@@ -15,15 +15,19 @@ import pyarrow.csv
 
 from fairneck.errors import InputError
 from fairneck.io.cells import MAX_COLUMNS, column_positions, holds_numbers, name_key
+from fairneck.io.text import stripped
 
 EmptyRows = Literal["skip", "keep", "refuse"]
+# Enough to get past a title, and to see which separator is regular.
 _GLANCE_LINES = 60
+# Arrow's blocks must hold the longest row.
+_ARROW_BLOCK_BYTES = 1 << 22
 _BOM = "\N{BYTE ORDER MARK}"
 _NUMBERS = re.compile(r"[-+.\deE\s]+")
 
 
 class DelimitedText:
-    """Its separator and header are found in the first lines. Errors leave it to the caller to name the file."""
+    """The first lines show its separator and header. The caller names it in errors."""
 
     def __init__(
         self, source: TextIO, names: Sequence[str] | None, separators: str
@@ -37,10 +41,7 @@ class DelimitedText:
             raise InputError(
                 f"It has {self.width:,} columns, and the limit is {MAX_COLUMNS:,}."
             )
-        if names and len(names) != self.width:
-            raise InputError(
-                f"It has {self.width} columns, but --names gives {len(names)}."
-            )
+        check_names(names, self.width)
         self.n_rows, self.header = self._find_header(lines, names)
         self.names = list(names or self.header or map(str, range(1, self.width + 1)))
         self.start = "".join(lines[self.n_rows :])
@@ -49,25 +50,23 @@ class DelimitedText:
         """Tables of about `size` characters each, or one table if it is -1."""
         kept = {at for at, name in enumerate(self.names) if name}
         for block in self._blocks(size):
-            table = self._parse(block).apply(lambda column: column.str.strip())
+            table = self._parse(block)
             empty = _rows_like(table, [""] * self.width)
-            if len(empty) and empty_rows == "refuse":
+            if empty and empty_rows == "refuse":
                 raise InputError(
-                    f"Every cell is empty in row {empty[0]}. Remove it, or write ? in one if it is real."
+                    f"Every cell is empty in row {empty[0]}. Remove it, or write ? in "
+                    "one if it is real."
                 )
-            if len(empty) and empty_rows == "skip" and self.width > 1:
+            if empty and empty_rows == "skip" and self.width > 1:
                 table = table.drop(empty)
-            # A separator at the end of each line adds a column with no name and no cells.
-            kept |= {
-                at
-                for at in range(self.width)
-                if at not in kept and (table.iloc[:, at] != "").any()
-            }
+            # A separator at the end of each line adds a column with no name or cells.
+            unnamed = set(range(self.width)) - kept
+            kept |= {at for at in unnamed if (table.iloc[:, at] != "").any()}
             table = self._without_repeated_header(table).iloc[:, sorted(kept)]
             table.columns = [
                 self.names[at] or f"column {at + 1}" for at in sorted(kept)
             ]
-            column_positions(table)
+            column_positions(table)  # It refuses a name that is repeated.
             yield table
 
     def _find_header(
@@ -76,35 +75,32 @@ class DelimitedText:
         """How many lines precede the data, and the header if there is one."""
         n_title_lines = 0
         records = _records(lines, self.separator)
-        has_one_column = not any(any(cells[1:]) for _, cells in records)
+        has_many_columns = any(any(cells[1:]) for _, cells in records)
         for end, cells in records:
-            filled = sum(map(bool, cells))
-            is_title = (
-                filled <= min(2, self.width / 2)
-                and not cells[-1]
-                and not has_one_column
-            )
+            n_filled = sum(map(bool, cells))
+            is_sparse = n_filled <= min(2, self.width / 2) and not cells[-1]
             if len(cells) == self.width and names is not None:
                 is_header = list(map(name_key, cells)) == list(map(name_key, names))
                 return (end, cells) if is_header else (n_title_lines, [])
-            if len(cells) == self.width and not is_title:
+            # A spreadsheet pads a title to the table's width with empty cells.
+            if len(cells) == self.width and not (is_sparse and has_many_columns):
                 if n_title_lines and _NUMBERS.fullmatch("".join(cells)):
                     raise self._ragged(n_title_lines, 1)
                 return end, cells
-            if filled > max(2, self.width / 2):
+            if n_filled > max(2, self.width / 2):
                 raise self._ragged(end, len(cells))
             n_title_lines = end
         raise InputError(
-            f"It is empty, or has no header in its first {_GLANCE_LINES} lines. Put the header first."
+            f"It is empty, or has no header in its first {_GLANCE_LINES} lines. Put "
+            "the header first."
         )
 
     def _blocks(self, size: int) -> Iterator[str]:
-        """Whole lines, without the empty rows that spreadsheets leave at the end of a file."""
+        """Whole lines, without the empty rows that spreadsheets leave at the end."""
         padding = self.separator + " \t\n"
-        while any(
-            lines := [self.start, self.source.read(size), self.source.readline()]
-        ):
-            self.start = ""
+        lines = [self.start, self.source.read(size), self.source.readline()]
+        while any(lines):
+            # Only the file's last block may end in an empty row.
             for line in self.source:
                 lines.append(line)
                 if line.strip(padding):
@@ -112,52 +108,50 @@ class DelimitedText:
             block = "".join([*lines, "\n"]).replace(_BOM, "")
             if end := len(block.rstrip(padding)):
                 yield block[: block.index("\n", end) + 1]
+            lines = [self.source.read(size), self.source.readline()]
 
     def _parse(self, block: str) -> pd.DataFrame:
-        """Arrow reads a block that is in order. Python's slower reader tidies any other, or names its fault."""
+        """Arrow reads a tidy block. Python tidies any other, or names its fault."""
         # Arrow takes a quote after a space for text, and would then split inside it.
         if '"' not in block or f'{self.separator} "' not in block:
             with suppress(pa.ArrowInvalid):
                 table = self._read(block)
                 if self._accounts_for(table, block.count("\n")):
+                    table.index += self.n_rows + 1
                     self.n_rows += len(table)
-                    return table.set_axis(
-                        pd.RangeIndex(self.n_rows - len(table), self.n_rows) + 1
-                    )
+                    return table.apply(stripped)
         tidy = io.StringIO()
         writer = csv.writer(tidy, delimiter=self.separator)
         rows = []
         for cells in self._checked_records(block):
             writer.writerow(cells)
             rows.append(self.n_rows)
-        return self._read(tidy.getvalue()).set_axis(pd.Index(rows, dtype="int64"))
+        table = self._read(tidy.getvalue()).set_axis(pd.Index(rows, dtype="int64"))
+        return table.apply(stripped)
 
     def _read(self, text: str) -> pd.DataFrame:
         names = [str(at) for at in range(self.width)]
+        types = dict.fromkeys(names, pa.large_string())
         table = pyarrow.csv.read_csv(
-            # A last row is added and dropped. If a quote is still open, the row that holds it goes instead.
+            # A last row is added and dropped. If a quote is still open, the row that
+            # holds it goes instead.
             pa.py_buffer((text + self.separator.join(names)).encode()),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 22),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=_ARROW_BLOCK_BYTES),
             pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False
-            ),
+            pyarrow.csv.ConvertOptions(column_types=types, check_utf8=False),
         )
         return table[:-1].to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
 
     def _accounts_for(self, table: pd.DataFrame, n_lines: int) -> bool:
-        """Whether each line is a row, or a part of a cell that cannot be taken for rows."""
+        """Whether each line is a row, or part of a cell that cannot pass for rows."""
         if len(table) == n_lines:
             return True
-        cells = [
-            (int(at), cell)
-            for at, column in table.items()
-            for cell in column[column.str.contains("\n", regex=False)]
-        ]
-        n_breaks = sum(cell.count("\n") for _, cell in cells)
-        return len(table) + n_breaks == n_lines and not any(
-            starmap(self._holds_rows, cells)
-        )
+        for at, (_, column) in enumerate(table.items()):
+            for cell in column[column.str.contains("\n", regex=False)]:
+                if self._holds_rows(at, cell):
+                    return False
+                n_lines -= cell.count("\n")
+        return len(table) == n_lines
 
     def _checked_records(self, block: str) -> Iterator[list[str]]:
         """A quoted cell that the block's end cuts is read to its own end."""
@@ -165,18 +159,19 @@ class DelimitedText:
         reader = csv.reader(
             chain(lines, self.source), delimiter=self.separator, skipinitialspace=True
         )
-        while (start := reader.line_num) < len(lines):
+        while reader.line_num < len(lines):
+            first_line = reader.line_num + 1
             self.n_rows += 1
             try:
                 cells = next(reader)
-                if reader.line_num > start + 1 and any(
-                    starmap(self._holds_rows, enumerate(cells))
-                ):
+                spans_lines = reader.line_num > first_line
+                if spans_lines and any(starmap(self._holds_rows, enumerate(cells))):
                     raise csv.Error("the lines of one cell read as rows")
             except csv.Error as error:
                 raise InputError(
-                    f"A stray quote in row {self.n_rows} may join it to the rows below: {error}. Close the quote or "
-                    "remove it. If the cell is right as it is, save the table as Parquet."
+                    f"A stray quote in row {self.n_rows} may join it to the rows "
+                    f"below: {error}. Close the quote or remove it. If the cell is "
+                    "right as it is, save the table as Parquet."
                 ) from error
             if len(cells) != self.width and "".join(cells).strip():
                 raise self._ragged(self.n_rows, len(cells))
@@ -185,66 +180,69 @@ class DelimitedText:
                 yield cells or [""]
 
     def _holds_rows(self, at: int, cell: str) -> bool:
-        """Whether the cell's first line would complete its row, and a later one would begin another."""
+        """Whether its first line would end its row, and a later one begin another."""
         first, *rest = [line.count(self.separator) for line in cell.split("\n")]
         return at + first == self.width - 1 and max(rest, default=-1) >= at
 
     def _without_repeated_header(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A row like the header is dropped only where it cannot be data: it has a word in a column of numbers."""
-        rows = _rows_like(table, self.header) if self.header else []
-        words = [
-            at
-            for at, name in enumerate(self.header)
-            if name and not _NUMBERS.fullmatch(name)
-        ]
+        """A row like the header goes only if it has a word in a column of numbers."""
         # pandas gives a lone column with no name the header 0.
-        if not len(rows) or self.header == ["0"]:
+        rows = [] if self.header in ([], ["0"]) else _rows_like(table, self.header)
+        if not rows:
             return table
         others = table.drop(rows)
-        if not any(holds_numbers(others.iloc[:, at]) for at in words):
-            raise InputError(
-                f"The header is repeated in row {rows[0]}. Remove it, or rename a column if it is data."
-            )
-        return others
+        for at, name in enumerate(self.header):
+            is_word = name and not _NUMBERS.fullmatch(name)
+            if is_word and holds_numbers(others.iloc[:, at]):
+                return others
+        raise InputError(
+            f"The header is repeated in row {rows[0]}. Remove it, or rename a column "
+            "if it is data."
+        )
 
     def _ragged(self, row: int, found: int) -> InputError:
         return InputError(
-            f"Its row {row} has {found} cell(s), but the other rows have {self.width}. Remove the row if it is "
-            "a note, put quotes around cells that hold the separator, or remove a stray quote."
+            f"Its row {row} has {found} cell(s), but the other rows have {self.width}. "
+            "Remove the row if it is a note, put quotes around cells that hold the "
+            "separator, or remove a stray quote."
         )
 
 
-def _rows_like(table: pd.DataFrame, cells: list[str]) -> pd.Index:
-    candidates = table[(table.iloc[:, 0] == cells[0]).to_numpy(bool)]
-    return candidates.index[(candidates == cells).all(axis=1).to_numpy(bool)]
+def check_names(names: Sequence[str] | None, width: int) -> None:
+    if names and len(names) != width:
+        raise InputError(f"It has {width} columns, but --names gives {len(names)}.")
+
+
+def _rows_like(table: pd.DataFrame, cells: list[str]) -> list[int]:
+    starts_alike = (table.iloc[:, 0] == cells[0]).to_numpy(bool)
+    if not starts_alike.any():
+        return []
+    is_alike = (table[starts_alike] == cells).all(axis=1)
+    return list(is_alike.index[is_alike.to_numpy(bool)])
 
 
 def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
     """Each record that is not empty, with the number of lines up to its end."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return [
-        (reader.line_num, [cell.strip() for cell in cells])
-        for cells in reader
-        if "".join(cells).strip()
-    ]
+    records = [(reader.line_num, list(map(str.strip, cells))) for cells in reader]
+    return [(end, cells) for end, cells in records if any(cells)]
 
 
 def _find_separator(lines: list[str], separators: str) -> tuple[str, int]:
-    """The separator that cuts the most lines into the same number of cells, and that number."""
-    best = (0, 1, separators[0])
+    """The one that cuts most lines into the same number of cells, and that number."""
+    candidates = []
     for separator in separators:
         widths = Counter(len(cells) for _, cells in _records(lines, separator))
-        width, count = max(
-            widths.items(), key=lambda entry: entry[::-1], default=(1, 0)
-        )
+        count, width = max(zip(widths.values(), widths, strict=True), default=(0, 1))
         if width > 1 and count >= widths.total() / 2:
-            best = max(best, (count, width, separator))
+            candidates.append((count, width, separator))
+    if candidates:
+        _, width, separator = max(candidates)
+        return separator, width
+    # Labels hold spaces too, so a space must cut every line alike, into numbers or
+    # more than two words.
     rows = [cells for _, cells in _records(lines, " ")]
-    # Labels hold spaces too, so a space must cut every line alike, into numbers or more than two words.
-    if (
-        best[1] == 1
-        and len(set(map(len, rows))) == 1
-        and (len(rows[0]) > 2 or _NUMBERS.fullmatch("".join(rows[-1])))
-    ):
+    is_regular = len(set(map(len, rows))) == 1
+    if is_regular and (len(rows[0]) > 2 or _NUMBERS.fullmatch("".join(rows[-1]))):
         return " ", len(rows[0])
-    return best[2], best[1]
+    return separators[0], 1

@@ -6,12 +6,15 @@ import gzip
 import io
 import json
 import lzma
+import math
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, TextIO
 
@@ -24,57 +27,30 @@ from fairneck.extras import require
 from fairneck.io.atomic import check_local
 from fairneck.io.cells import column_positions, name_key
 from fairneck.io.decimals import with_points
-from fairneck.io.delimited import DelimitedText, EmptyRows
+from fairneck.io.delimited import DelimitedText, EmptyRows, check_names
 from fairneck.io.parquet import PARQUET_SUFFIXES, Part, parquet_chunks, parts_of
 
 _EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-_OTHER_FORMATS = {
-    ".feather": "Feather",
-    ".arrow": "Arrow",
-    ".ipc": "Arrow",
-    ".dta": "Stata",
-    ".sav": "SPSS",
-}
-_OTHER_FORMATS |= {
-    ".sas7bdat": "SAS",
-    ".rds": "R",
-    ".pkl": "pickle",
-    ".orc": "ORC",
-    ".h5": "HDF5",
-    ".tar": "tar",
-}
-_DAMAGE = (
-    OSError,
-    EOFError,
-    ValueError,
-    pa.ArrowException,
-    csv.Error,
-    zlib.error,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-)
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+# Other binary formats are refused as text that cannot be decoded.
+_OTHER_FORMATS = {".feather": "Feather", ".dta": "Stata"}
+_UNPACKING_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_DAMAGE = (OSError, ValueError, pa.ArrowException, csv.Error, *_UNPACKING_ERRORS)
 _WHOLE = -1
+# Each chunk has a cost per column, which a wide table must spread over enough rows.
 _CHUNK_BYTES = 1 << 25
+# Text with no more columns than this takes smaller chunks, which are quicker to copy.
+_NARROW = 64
 
 
 def _unzip(file: IO[bytes]) -> IO[bytes]:
     archive = zipfile.ZipFile(file)
-    if (
-        len(
-            names := [
-                name
-                for name in archive.namelist()
-                if not name.endswith("/") and "__MACOSX" not in name
-            ]
-        )
-        != 1
-    ):
+    names = [name for name in archive.namelist() if not re.search("/$|__MACOSX", name)]
+    if len(names) != 1:
         raise InputError(f"It holds {len(names)} files. Unpack it, and name one.")
     try:
         return archive.open(names[0])
-    except (
-        RuntimeError
-    ) as error:  # It has a password, or is packed in a way that Python lacks.
+    except RuntimeError as error:  # It has a password, or a packing that Python lacks.
         raise InputError(f"{error}. Unpack it first.") from error
 
 
@@ -83,15 +59,25 @@ _PACKED: dict[str, Callable[..., Any]] = {
     ".gzip": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
+    ".zip": _unzip,
+    ".zst": partial(pa.input_stream, compression="zstd"),
 }
-_PACKED |= {".zip": _unzip, ".zst": partial(pa.input_stream, compression="zstd")}
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """What a text file cannot say of itself. `names` are the columns of a file with no header.
+    """What a file cannot say about itself, for `transform_file` and `predict_file`.
 
-    If `names` is empty, the file has no header and its columns are numbered from 1.
+    Parameters
+    ----------
+    encoding : str, default "utf-8"
+        Of a text file, such as "cp1252".
+    names : sequence of str, optional
+        The columns of a file with no header. If empty, they are numbered from 1.
+    decimal : {".", ","}, optional
+        The decimal mark, for columns whose own cells do not show it.
+    sheet : str, optional
+        The sheet to read, in a workbook that has several.
     """
 
     encoding: str = "utf-8"
@@ -103,9 +89,9 @@ class Dialect:
 def read_table(
     path: Path, dialect: Dialect | None = None, empty_rows: EmptyRows = "skip"
 ) -> pd.DataFrame:
-    """The file's rows, indexed as a spreadsheet numbers them (from 1 where there is no header row).
+    """The file's rows, numbered as in a spreadsheet.
 
-    `empty_rows` is for rows of text such as `,,,`. Do not skip them if rows are paired with others by position.
+    `empty_rows` are those such as `,,,`. Keep them if rows are paired by position.
     """
     chunks = list(read_chunks(path, dialect, _WHOLE, empty_rows))
     return chunks[0] if len(chunks) == 1 else pd.concat(chunks)
@@ -120,16 +106,10 @@ def read_chunks(
     """The rows of `read_table`, about `size` bytes at a time."""
     check_local(path)
     is_empty = True
+    size = size or _CHUNK_BYTES
     with explained(path):
-        for chunk in filter(
-            len,
-            _chunks(
-                path.expanduser(),
-                dialect or Dialect(),
-                size or _CHUNK_BYTES,
-                empty_rows,
-            ),
-        ):
+        chunks = _chunks(path.expanduser(), dialect or Dialect(), size, empty_rows)
+        for chunk in filter(len, chunks):
             is_empty = False
             yield chunk
     if is_empty:
@@ -139,11 +119,10 @@ def read_chunks(
 def part_chunks(
     part: Part, dialect: Dialect, only: Container[str] | None = None
 ) -> Iterator[pd.DataFrame]:
-    """`read_chunks` for one part of a folder. Columns whose `name_key` is not in `only` may be left out."""
+    """`read_chunks` for one part. It may skip columns whose keys are not in `only`."""
     with explained(part.path):
-        yield from _named(
-            parquet_chunks(part, _CHUNK_BYTES, None if dialect.names else only), dialect
-        )
+        chunks = parquet_chunks(part, _CHUNK_BYTES, None if dialect.names else only)
+        yield from _named(chunks, dialect)
 
 
 @contextmanager
@@ -155,15 +134,15 @@ def explained(path: Path) -> Iterator[None]:
         raise InputError(f"{path} does not exist. Check the path.") from error
     except (UnicodeError, LookupError) as error:
         raise InputError(
-            f"{path} is in another encoding, or in a format that fairneck does not read. Save it as UTF-8 CSV or as "
-            "Parquet, or name its encoding, such as --encoding cp1252 or --encoding utf-16."
+            f"{path} is in another encoding, or in a format that fairneck does not "
+            "read. Save it as UTF-8 CSV or as Parquet, or name its encoding, such as "
+            "--encoding cp1252 or --encoding utf-16."
         ) from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except _DAMAGE as error:
-        raise InputError(
-            f"{path} is damaged or cannot be read: {str(error)[:200]}"
-        ) from error
+        cause = str(error)[:200]
+        raise InputError(f"{path} is damaged or cannot be read: {cause}") from error
 
 
 def select(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
@@ -171,56 +150,49 @@ def select(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     position = column_positions(table)
     if missing := [name for name in names if name_key(name) not in position]:
         raise InputError(
-            f"There is no column {missing[0]!r}. The columns are {list(table.columns)[:60]}. "
-            "If the file has no header, use --no-header or --names."
+            f"There is no column {missing[0]!r}. The columns are "
+            f"{list(table.columns)[:60]}. If the file has no header, use --no-header "
+            "or --names."
         )
-    return table.iloc[
-        :, list(dict.fromkeys(position[name_key(name)] for name in names))
-    ]
+    return table.iloc[:, [position[key] for key in dict.fromkeys(map(name_key, names))]]
 
 
 def image_paths(table: pd.DataFrame, column: str, path: Path) -> pd.Series:
-    """Paths count from the table's folder, or from the current one if the first image is only there."""
+    """From the table's folder, or the current one if the first image is only there."""
     cells = select(table, [column]).iloc[:, 0].astype("string").fillna("")
-    folder = (
-        Path()
-        if Path(cells.iloc[0]).is_file() and not (path.parent / cells.iloc[0]).exists()
-        else path.parent
-    )
+    folder = path.parent
+    if Path(cells.iloc[0]).is_file() and not (folder / cells.iloc[0]).exists():
+        folder = Path()
     return cells.astype(object).map(lambda cell: cell and folder / cell)
 
 
 def _chunks(
     path: Path, dialect: Dialect, size: int, empty_rows: EmptyRows
 ) -> Iterator[pd.DataFrame]:
-    suffix = (
-        path.with_suffix("") if path.suffix.lower() in _PACKED else path
-    ).suffix.lower()
+    unpacked = path.with_suffix("") if path.suffix.lower() in _PACKED else path
+    suffix = unpacked.suffix.lower()
     if path.is_dir() or suffix in PARQUET_SUFFIXES:
-        yield from _named(
-            (chunk for part in parts_of(path) for chunk in parquet_chunks(part, size)),
-            dialect,
-        )
+        parts = (parquet_chunks(part, size) for part in parts_of(path))
+        yield from _named(chain.from_iterable(parts), dialect)
     elif suffix == ".npy":
         yield from _named(_array_chunks(path, size), dialect)
     elif suffix in _OTHER_FORMATS:
-        raise InputError(
-            f"fairneck does not read {_OTHER_FORMATS[suffix]} files. Save the table as Parquet or CSV."
-        )
-    elif suffix in (".jsonl", ".ndjson", ".json"):
+        kind = _OTHER_FORMATS[suffix]
+        raise InputError(f"fairneck does not read {kind}. Save it as Parquet or CSV.")
+    elif suffix in _JSON_SUFFIXES:
         with _opened(path, dialect.encoding) as source:
             yield from _named(_json_chunks(source, size), dialect)
+    elif suffix in _EXCEL_SUFFIXES:
+        text = DelimitedText(_sheet_as_text(path, dialect.sheet), dialect.names, "\t")
+        tables = text.tables(size, empty_rows)
+        yield from with_points(tables, dialect.decimal, text.separator)
     else:
-        is_sheet = suffix in _EXCEL_SUFFIXES
-        with (
-            _sheet_as_text(path, dialect.sheet)
-            if is_sheet
-            else _opened(path, dialect.encoding) as source
-        ):
-            text = DelimitedText(source, dialect.names, "\t" if is_sheet else ",;\t|")
-            yield from with_points(
-                text.tables(size, empty_rows), dialect.decimal, text.separator
-            )
+        with _opened(path, dialect.encoding) as source:
+            text = DelimitedText(source, dialect.names, ",;\t|")
+            if size != _WHOLE and text.width <= _NARROW:
+                size = math.ceil(size / 4)
+            tables = text.tables(size, empty_rows)
+            yield from with_points(tables, dialect.decimal, text.separator)
 
 
 @contextmanager
@@ -233,7 +205,7 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
         try:
             yield source
         except ValueError:
-            # Damage first shows as nonsense, and its cause only in the checksum at the end.
+            # Damage shows first as nonsense, and as damage only in the last checksum.
             while unpack and source.buffer.read(_CHUNK_BYTES):
                 pass
             raise
@@ -242,23 +214,17 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
 def _named(chunks: Iterator[pd.DataFrame], dialect: Dialect) -> Iterator[pd.DataFrame]:
     first_row = 1
     for table in chunks:
-        if dialect.names:
-            if len(dialect.names) != table.shape[1]:
-                raise InputError(
-                    f"It has {table.shape[1]} columns, but --names gives {len(dialect.names)}."
-                )
-            table.columns = list(dialect.names)
-        yield table.rename(columns=str).set_axis(
-            pd.RangeIndex(first_row, first_row + len(table))
-        )
+        check_names(dialect.names, table.shape[1])
+        table.columns = [str(name) for name in dialect.names or table.columns]
+        table.index = pd.RangeIndex(first_row, first_row + len(table))
         first_row += len(table)
+        yield table
 
 
 def _array_chunks(path: Path, size: int) -> Iterator[pd.DataFrame]:
-    if (values := np.load(path, mmap_mode="r")).ndim not in (1, 2):
-        raise InputError(
-            f"It has the shape {values.shape}, and a table has rows and columns."
-        )
+    values = np.load(path, mmap_mode="r")
+    if values.ndim not in (1, 2):
+        raise InputError(f"Its shape is {values.shape}. A table has rows and columns.")
     step = max(1, len(values) if size == _WHOLE else size // max(1, values[:1].nbytes))
     for start in range(0, len(values), step):
         # Mapped anew, so that the pages of earlier chunks are let go.
@@ -266,7 +232,7 @@ def _array_chunks(path: Path, size: int) -> Iterator[pd.DataFrame]:
 
 
 def _sheet_as_text(path: Path, sheet: str | None) -> TextIO:
-    """A sheet has titles and empty rows as a text file does, so it goes through the same reader."""
+    """A sheet has titles and empty rows as a text file does, so it is read as one."""
     require("excel", "Reading Excel files")
     from python_calamine import CalamineError
 
@@ -276,17 +242,12 @@ def _sheet_as_text(path: Path, sheet: str | None) -> TextIO:
         )
     except CalamineError as error:
         raise ValueError(str(error)) from error
-    filled = {name: cells for name, cells in sheets.items() if cells.size}
-    chosen = [
-        name for name in filled if sheet is None or name_key(name) == name_key(sheet)
-    ]
+    filled = [name for name, cells in sheets.items() if cells.size]
+    chosen = [name for name in filled if name_key(name) == name_key(sheet or name)]
     if len(chosen) != 1:
-        raise InputError(
-            f"It has the sheets {list(filled)} with cells. Name one with --sheet."
-        )
-    return io.StringIO(
-        filled[chosen[0]].to_csv(sep="\t", header=False, index=False), newline=None
-    )
+        raise InputError(f"Its sheets with cells are {filled}. Name one with --sheet.")
+    text = sheets[chosen[0]].to_csv(sep="\t", header=False, index=False)
+    return io.StringIO(text, newline=None)
 
 
 def _json_chunks(source: TextIO, size: int) -> Iterator[pd.DataFrame]:
@@ -296,17 +257,16 @@ def _json_chunks(source: TextIO, size: int) -> Iterator[pd.DataFrame]:
         records = []
         for line in lines:
             number += 1
+            text = line.lstrip("\N{BYTE ORDER MARK}").strip()
             try:
-                records += (
-                    [dict(**json.loads(text))]
-                    if (text := line.lstrip("\N{BYTE ORDER MARK}").strip())
-                    else []
-                )
+                if text:
+                    records.append(dict(**json.loads(text)))
             except (ValueError, TypeError):
                 raise InputError(
-                    f"Its row {number} is not a JSON object. Write JSON Lines, an object a line, not a JSON array."
+                    f"Its row {number} is not a JSON object. Write JSON Lines, an "
+                    "object a line, not a JSON array."
                 ) from None
-        # As objects, a long id does not lose digits to a float when another row lacks it.
+        # As objects, long ids keep their digits when another row lacks one.
         table = pd.DataFrame(records, dtype=object)
         names = names.union(table.columns, sort=False)
         yield table.reindex(columns=names).convert_dtypes()

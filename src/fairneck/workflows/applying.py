@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 from numpy.typing import NDArray
 
+from fairneck.cores import ahead
 from fairneck.data.attributes import Attribute
 from fairneck.data.row_order import OrderCheck
 from fairneck.data.variables import Variable
@@ -262,13 +263,13 @@ def _apply_to_file(
     if job.shuffle:
         with writing(out), draft_folder(out) as scratch:
             write_chunks(
-                shuffled(job.outputs(fitted, chunks, data, tally), scratch),
+                shuffled(job.outputs(fitted, ahead(chunks), data, tally), scratch),
                 out,
                 notice,
             )
     else:
         checked = _order_check(job, fitted).watching(chunks)
-        write_chunks(job.outputs(fitted, checked, data, tally), out, notice)
+        write_chunks(job.outputs(fitted, ahead(checked), data, tally), out, notice)
 
 
 def _apply_to_parts(
