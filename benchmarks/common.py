@@ -19,14 +19,8 @@ def timed(function, *arguments, **named):
 
 def peak_mb(status=None):
     """Linux's mark of the most memory that a process has held."""
-    return (
-        int(
-            re.search(
-                r"VmHWM:\s+(\d+)", status or Path("/proc/self/status").read_text()
-            )[1]
-        )
-        / 1024
-    )
+    status = status or Path("/proc/self/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
 
 
 def measured(function, *arguments, **named):
@@ -57,10 +51,8 @@ def command(words, folder):
 def simulated(n_rows, seed=0, n_numbers=12, n_categories=20):
     """(X, y, s), with four columns of words. No default was tuned on it."""
     rng = np.random.default_rng(seed)
-    s, numbers = (
-        rng.random(n_rows) < 0.4,
-        rng.standard_normal((n_rows, n_numbers), dtype=np.float32),
-    )
+    s = rng.random(n_rows) < 0.4
+    numbers = rng.standard_normal((n_rows, n_numbers), dtype=np.float32)
     numbers[:, :4] += s[:, None]
     X = pd.DataFrame(numbers).add_prefix("number")
     for at, count in enumerate((3, 8, 20, n_categories)):
@@ -102,15 +94,17 @@ def adult(split):
 
 
 def table_splits(name, data, seed):
-    """Training and test rows, as (X, y, s). Adult has its own split; the others get a random 70% to train on."""
+    """Training and test rows, as (X, y, s): Adult's own split, or 70% to train on."""
     if name == "adult":
         return adult("train"), adult("test")
     if name == "bank":
         X = pd.read_csv(data / "tables/bank-full.csv", sep=";")
-        y, s = X.pop("y") == "yes", X.pop("marital") == "married"
+        y = X.pop("y") == "yes"
+        s = X.pop("marital") == "married"
     elif name == "compas":
         X = pd.read_csv(data / "tables/compas.csv")
-        y, s = X["two_year_recid"], X["race"] == "African-American"
+        y = X["two_year_recid"]
+        s = X["race"] == "African-American"
         X = X[
             [
                 "sex",
@@ -124,7 +118,8 @@ def table_splits(name, data, seed):
         ]
     elif name == "law school":
         X = pd.read_csv(data / "tables/law_school.csv")
-        y, s = X.pop("pass_bar"), X.pop("racetxt")
+        y = X.pop("pass_bar")
+        s = X.pop("racetxt")
     else:
         X = pd.read_csv(
             data / "tables/diabetic_data.csv.gz",
@@ -137,6 +132,7 @@ def table_splits(name, data, seed):
             .drop_duplicates("patient_nbr")
             .drop(columns=["encounter_id", "patient_nbr"])
         )
-        y, s = X.pop("readmitted") != "NO", X.pop("race") == "Caucasian"
+        y = X.pop("readmitted") != "NO"
+        s = X.pop("race") == "Caucasian"
     trains = np.random.default_rng(seed).random(len(X)) < 0.7
     return [(X[rows], y[rows].astype(int), s[rows]) for rows in (trains, ~trains)]

@@ -52,21 +52,19 @@ def embeddings(_):
     """A few factors, spread over every dimension."""
     rng = np.random.default_rng(0)
     for width in (1024, 4096):
-        basis, sides = rng.standard_normal((12, width), dtype=np.float32), []
+        basis = rng.standard_normal((12, width), dtype=np.float32)
+        sides = []
         for seed in (0, 1):
             X, y, s = simulated(10_000, seed)
-            sides += [
-                X.iloc[:, :12].to_numpy() @ basis
-                + 4 * rng.standard_normal((len(X), width), dtype=np.float32),
-                y,
-                s,
-            ]
+            noise = 4 * rng.standard_normal((len(X), width), dtype=np.float32)
+            sides += [X.iloc[:, :12].to_numpy() @ basis + noise, y, s]
         yield {"rows": 10_000, "dimensions": width, **steps(*sides)}
 
 
 def streaming(_):
-    """`fairneck transform` with keyed noise, from file to file. The memory is the whole process's."""
-    (X, y, s), rows = simulated(20_000), simulated(1_000_000, 1)[0]
+    """`fairneck transform` with keyed noise. The memory is the whole process's."""
+    X, y, s = simulated(20_000)
+    rows = simulated(1_000_000, 1)[0]
     with tempfile.TemporaryDirectory() as folder:
         fn.FairEncoder(fn.RFIB(), random_state=0).fit(X, y, sensitive_features=s).save(
             Path(folder, "model")
@@ -82,7 +80,8 @@ def streaming(_):
                     Path(folder, f"in.{suffix}"),
                 )
                 seconds, megabytes, _ = command(
-                    f"fairneck transform model in.{suffix} --id id --key-file key --out z.{suffix}",
+                    f"fairneck transform model in.{suffix} --id id --key-file key "
+                    f"--out z.{suffix}",
                     folder,
                 )
                 yield {

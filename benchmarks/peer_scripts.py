@@ -1,4 +1,4 @@
-"""The scripts that a user of the peers would run in place of our commands. Each imports only what it needs."""
+"""What a user of the peers would run. Each script imports only what it needs."""
 
 import pickle
 import sys
@@ -51,10 +51,8 @@ def transform(name):
 def predict(name):
     from benchmarks.peer_reduction import as_categories
 
-    peer, X = (
-        pickle.loads(Path("peer-classifier").read_bytes()),
-        as_categories(read(name)[0]),
-    )
+    peer = pickle.loads(Path("peer-classifier").read_bytes())
+    X = as_categories(read(name)[0])
     pd.Series(peer.predict(X)).to_csv("peer-decisions.csv", index=False)
 
 

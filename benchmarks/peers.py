@@ -1,4 +1,4 @@
-"""RFIB as its papers' authors write such code: a DataLoader, eager float32, one model at a time."""
+"""RFIB as research code is written: a DataLoader, eager float32, one model a run."""
 
 import torch
 from PIL import Image
@@ -10,22 +10,18 @@ from torch.utils.data import DataLoader, Dataset
 
 
 class PlainRFIB(nn.Module):
-    def __init__(self, trunk, width, latent, alpha):
+    def __init__(self, body, width, latent, alpha):
         super().__init__()
-        self.trunk, self.alpha = trunk, alpha
-        self.out, self.head, self.fair_head = (
-            nn.Linear(width, 2 * latent),
-            nn.Linear(latent, 2),
-            nn.Linear(latent + 2, 2),
-        )
+        self.body = body
+        self.alpha = alpha
+        self.out = nn.Linear(width, 2 * latent)
+        self.head = nn.Linear(latent, 2)
+        self.fair_head = nn.Linear(latent + 2, 2)
 
     def sample(self, x):
-        mean, log_variance = self.out(self.trunk(x)).chunk(2, dim=1)
-        return (
-            mean + (log_variance / 2).exp() * torch.randn_like(mean),
-            mean,
-            log_variance,
-        )
+        mean, log_variance = self.out(self.body(x)).chunk(2, dim=1)
+        z = mean + (log_variance / 2).exp() * torch.randn_like(mean)
+        return z, mean, log_variance
 
     def forward(self, x, y, s):
         z, mean, log_variance = self.sample(x)
@@ -55,22 +51,18 @@ def plain_z(network, columns, X):
 
 class Rows(Dataset):
     def __init__(self, x, y, s, transform=None):
-        self.x, self.y, self.s, self.transform = (
-            x,
-            torch.tensor(y).long(),
-            torch.eye(2)[torch.tensor(s).long()],
-            transform,
-        )
+        self.x = x
+        self.y = torch.tensor(y).long()
+        self.s = torch.eye(2)[torch.tensor(s).long()]
+        self.transform = transform
 
     def __len__(self):
         return len(self.y)
 
     def __getitem__(self, row):
-        x = (
-            self.x[row]
-            if self.transform is None
-            else self.transform(Image.open(self.x[row]).convert("RGB"))
-        )
+        x = self.x[row]
+        if self.transform is not None:
+            x = self.transform(Image.open(x).convert("RGB"))
         return x, self.y[row], self.s[row]
 
 

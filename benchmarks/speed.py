@@ -1,4 +1,4 @@
-"""Each path through the API beside its peer, in one run. Our times are of the whole call."""
+"""Each path through the API beside its peer. Our times are of the whole call."""
 
 import os
 import tempfile
@@ -42,12 +42,10 @@ def our_features(X, y, s, X_test):
 
 
 def race(features, given, y, s, y_test, batch_size, n_models, device="cpu"):
-    """Both train the same network on the same rows. The peer is handed its `features` ready made."""
+    """Both train the same network on the same rows. The peer gets ready `features`."""
     train, test = map(torch.from_numpy, features)
-    rows, epochs = (
-        Rows(train, y.to_numpy(), pd.factorize(s)[0]),
-        EPOCHS if len(y) < 50_000 else 3,
-    )
+    rows = Rows(train, y.to_numpy(), pd.factorize(s)[0])
+    epochs = EPOCHS if len(y) < 50_000 else 3
     train_plainly(
         plain_network(train.shape[1]),
         torch.utils.data.Subset(rows, range(512)),
@@ -61,23 +59,20 @@ def race(features, given, y, s, y_test, batch_size, n_models, device="cpu"):
     )
     template.set_params(device=device, progress=False, random_state=0)
     objectives = fn.grid(fn.RFIB, alpha=np.linspace(0.3, 1, n_models))
-    turns = [
-        (
-            measured(
-                train_plainly,
-                plain_network(train.shape[1]),
-                rows,
-                batch_size,
-                epochs,
-                2e-3,
-                device,
-            ),
-            measured(fn.sweep, template, objectives, given[0], y, sensitive_features=s),
+    turns = []
+    for _ in range(3):
+        network = plain_network(train.shape[1])
+        theirs = measured(
+            train_plainly, network, rows, batch_size, epochs, 2e-3, device
         )
-        for _ in range(3)
-    ]
+        ours = measured(
+            fn.sweep, template, objectives, given[0], y, sensitive_features=s
+        )
+        turns.append((theirs, ours))
     ratios = [theirs[0] * n_models / ours[0] for theirs, ours in turns]
-    (_, their_megabytes, peer), (seconds, megabytes, frontier) = turns[0]
+    theirs, ours = turns[0]
+    _, their_megabytes, peer = theirs
+    seconds, megabytes, frontier = ours
 
     def accuracy(Z, Z_test):
         return LogisticRegression().fit(Z, y).score(Z_test, y_test)
@@ -107,15 +102,9 @@ def training(_):
     ]
     cases = [("Adult, one-hot", narrow, narrow, y, s, y_test)]
     for name, (train, test) in TABLES.items():
-        cases.append(
-            (
-                name,
-                our_features(*train, test[0]),
-                (train[0], test[0]),
-                *train[1:],
-                test[1],
-            )
-        )
+        features = our_features(*train, test[0])
+        given = (train[0], test[0])
+        cases.append((name, features, given, train[1], train[2], test[1]))
     for name, *case in cases:
         for batch_size, n_models in ((128, 1), (1024, 1), (128, 32)):
             yield {"table": name, **race(*case, batch_size, n_models)}
@@ -123,7 +112,8 @@ def training(_):
 
 def budgets(_):
     for name, ((X, y, s), (X_test, y_test, s_test)) in TABLES.items():
-        both, peer = as_categories(pd.concat([X, X_test])), reduction()
+        both = as_categories(pd.concat([X, X_test]))
+        peer = reduction()
         classifier, encoder = (
             kind(fn.Budget(0.05), random_state=0, progress=False)
             for kind in (fn.FairClassifier, fn.FairEncoder)
@@ -157,9 +147,10 @@ def budgets(_):
 
 
 def transform(_):
-    """The peer's ColumnTransformer has no ramps, so its network is narrower than ours."""
+    """The peer has no ramps, so its network is narrower than ours."""
     for name, (train, test) in TABLES.items():
-        encoder, columns = quick_encoder(*train), one_hot(train[0])
+        encoder = quick_encoder(*train)
+        columns = one_hot(train[0])
         peer = plain_network(len(columns.get_feature_names_out()))
         for n_rows in (1, 1000, 500_000):
             rows = (
@@ -211,11 +202,10 @@ def exported_row(_):
 
 def audit(_):
     for name, (train, _) in TABLES.items():
-        Z, groups = quick_encoder(*train).transform(train[0]), train[2]
-        theirs, ours = (
-            measured(strongest_auc, Z, groups),
-            measured(fn.audit, Z, sensitive_features=groups, progress=False),
-        )
+        Z = quick_encoder(*train).transform(train[0])
+        groups = train[2]
+        theirs = measured(strongest_auc, Z, groups)
+        ours = measured(fn.audit, Z, sensitive_features=groups, progress=False)
         yield {
             "table": name,
             "their seconds": theirs[0],

@@ -1,4 +1,4 @@
-"""A file as users really save it gives the same model input as a clean one, or a message that names the cause."""
+"""A file as users save it reads as a clean one does, or the cause is named."""
 
 import csv
 import gzip
@@ -32,7 +32,8 @@ SCHEMA = Schema.fit(CLEAN, {}, {})
 
 def assert_same_input(table):
     for schema in (SCHEMA, Schema.fit(table, {}, {})):
-        found, expected = schema.read(table), SCHEMA.read(CLEAN)
+        found = schema.read(table)
+        expected = SCHEMA.read(CLEAN)
         np.testing.assert_allclose(found.numbers, expected.numbers, atol=1e-6)
         np.testing.assert_array_equal(found.codes, expected.codes)
 
@@ -113,6 +114,12 @@ def test_other_frames(convert):
     assert_same_input(gather(convert(CLEAN)).X)
 
 
+@pytest.mark.parametrize("space", [" ", "\t", "\N{NO-BREAK SPACE}"])
+def test_one_padded_cell_among_many_is_stripped(space, tmp_path):
+    text = "a,b\n" + "1,x\n" * 99 + f"2{space},y\n"
+    assert set(read_table(saved(tmp_path, text)).a) == {"1", "2"}
+
+
 def test_options_for_what_a_file_cannot_say(tmp_path):
     assert_same_input(
         read_table(saved(tmp_path, TEXT, encoding="cp1252"), Dialect(encoding="cp1252"))
@@ -182,10 +189,8 @@ def test_several_sheets_need_a_choice(tmp_path):
 def test_the_raw_adult_files_equal_the_packaged_ones(shared):
     for name, split in (("adult.data", "train"), ("adult.test", "test")):
         packaged = fn.load_adult(split)
-        raw, schema = (
-            read_table(shared / "adult" / name, Dialect(names=list(packaged))),
-            Schema.fit(packaged, {}, {}),
-        )
+        raw = read_table(shared / "adult" / name, Dialect(names=list(packaged)))
+        schema = Schema.fit(packaged, {}, {})
         np.testing.assert_array_equal(
             schema.read(raw).words(), schema.read(packaged).words()
         )
@@ -210,7 +215,8 @@ def test_the_user_can_state_a_type():
 
 
 def test_transform_takes_reordered_and_extra_columns_and_counts_drift(encoder, people):
-    X, arguments = people[0][:100], {"ids": range(100), "key": bytes(32)}
+    X = people[0][:100]
+    arguments = {"ids": range(100), "key": bytes(32)}
     np.testing.assert_array_equal(
         encoder.transform(X.iloc[:, ::-1].assign(extra=1), **arguments),
         encoder.transform(X, **arguments),

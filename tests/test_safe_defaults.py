@@ -56,8 +56,11 @@ def test_the_key_is_never_stored(encoder, people, tmp_path):
 def test_keyed_noise_repeats_in_any_batch_order_or_spelling(
     name, request, people, tmp_path
 ):
-    encoder, X, ids = request.getfixturevalue(name), people[0], np.arange(2000)
-    Z, rows = encoder.transform(X, ids=ids, key=KEY), [1500, 3, 77]
+    encoder = request.getfixturevalue(name)
+    X = people[0]
+    ids = np.arange(2000)
+    Z = encoder.transform(X, ids=ids, key=KEY)
+    rows = [1500, 3, 77]
     encoder.save(tmp_path / "model")
     as_text = X.iloc[rows, ::-1].astype(str).rename(columns=str.upper)
     again = fn.load(tmp_path / "model").transform(
@@ -67,7 +70,8 @@ def test_keyed_noise_repeats_in_any_batch_order_or_spelling(
 
 
 def test_keyed_noise_is_per_key_person_row_and_model(encoder, people):
-    (X, y, s), ids = people, np.arange(2000)
+    X, y, s = people
+    ids = np.arange(2000)
     other_model = quick(fn.RFIB(alpha=0.31), max_epochs=8).fit(
         X, y, sensitive_features=s
     )
@@ -108,7 +112,8 @@ def test_roles_are_never_features_by_name_or_by_content(people):
     table = table.assign(row=range(2000), name=[f"n{at}" for at in range(2000)])
     with pytest.warns(
         fn.FairneckWarning,
-        match="'male' copies a sens.*'outcome' copies the target.*'row' is an ident.*'name'",
+        match="'male' copies a sens.*'outcome' copies the target.*"
+        "'row' is an ident.*'name'",
     ):
         encoder = quick(fn.RFIB()).fit(table, y, sensitive_features=s, ids=ids)
     assert [
@@ -149,7 +154,8 @@ def test_a_person_stays_on_one_side_and_certifies_with_one_row(people):
 def test_nothing_is_fitted_on_the_certifying_rows(kind):
     X, y, s = make_people(1500)
     first = quick(None, kind, max_epochs=10).fit(X, y, sensitive_features=s)
-    rows, other = first.certifying_rows_, make_people(1500, seed=9)
+    rows = first.certifying_rows_
+    other = make_people(1500, seed=9)
     for own, new in zip((X, y, s), other, strict=True):
         own.iloc[rows] = new.iloc[rows]
     X.loc[rows, "job"] = "seen only there"

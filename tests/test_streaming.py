@@ -1,6 +1,7 @@
 """A file that is read in chunks gives what it gives whole."""
 
 import os
+import sys
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,8 @@ KEY = bytes(range(32))
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch, encoder, classifier):
     monkeypatch.setattr(files, "_CHUNK_BYTES", 2000)
+    # With two threads, chunks are read ahead.
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
     monkeypatch.chdir(tmp_path)
     encoder.save("encoder")
     classifier.save("classifier")
@@ -58,6 +61,7 @@ def test_chunks_give_the_whole_tables_result(name, out, table, encoder, tmp_path
     )
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no /dev/fd")
 def test_a_key_from_a_pipe_is_never_replaced_by_an_empty_one(table, encoder):
     def transform(data, out):
         reading, writing = os.pipe()

@@ -13,7 +13,7 @@ from fairneck.io.cells import column_positions, name_key
 from fairneck.io.files import read_table
 from fairneck.models.fitted import Fitted
 from fairneck.report.plain import plain
-from fairneck.workflows.applying import column_names
+from fairneck.workflows.chunk_job import column_names
 
 
 def certify(

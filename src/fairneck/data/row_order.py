@@ -179,8 +179,8 @@ def _costs_of_views(members: NDArray[np.bool_]) -> list[float]:
     log_factorial, log_rising = _log_products(max(n_rows, _WINDOW))
 
     def cost(n_members: Codes, sizes: Codes) -> NDArray[np.float64]:
-        n_others = sizes - n_members
-        return log_factorial[sizes] - log_rising[n_members] - log_rising[n_others]
+        both = log_rising[n_members] + log_rising[sizes - n_members]
+        return np.asarray(log_factorial[sizes] - both)
 
     counts = np.concatenate([[0], members.cumsum()])
     costs = []

@@ -15,6 +15,7 @@ from fairneck.data.sample import Sample
 from fairneck.errors import InputError
 from fairneck.io import cells
 from fairneck.io.cells import MAX_COLUMNS, column_positions
+from fairneck.io.dates import holds_dates, read_dates
 
 MAX_CATEGORIES = 100
 # Standardised values are cut off here, far past anything seen in fit, so that float32 cannot overflow.
@@ -51,7 +52,7 @@ class Column:
 
     def values(self, column: pd.Series) -> NDArray[np.float64]:
         return (
-            cells.read_dates(column, self.note)[0]
+            read_dates(column, self.note)[0]
             if self.kind == "date"
             else cells.read_numbers(column)
         )
@@ -211,7 +212,7 @@ class Schema:
         dates = [column for column in self.columns if column.kind == "date"]
         position = self._locate(X) if dates else {}
         readings = {
-            column.name: cells.read_dates(X.iloc[:, position[column.name]], column.note)
+            column.name: read_dates(X.iloc[:, position[column.name]], column.note)
             for column in dates
         }
         return {
@@ -280,7 +281,7 @@ def _understand(column: pd.Series, stated: str | None, for_learning: bool) -> Co
         )
     kind = stated or (
         "date"
-        if cells.holds_dates(column)
+        if holds_dates(column)
         else "number"
         if cells.holds_numbers(column)
         else "category"
@@ -290,7 +291,7 @@ def _understand(column: pd.Series, stated: str | None, for_learning: bool) -> Co
     if kind == "number":
         values, spelling = cells.read_numbers(column), ""
     else:
-        values, spelling = cells.read_dates(column, "" if kind == "date" else kind)
+        values, spelling = read_dates(column, "" if kind == "date" else kind)
         kind = "date"
     known = values[~np.isnan(values)]
     has_gaps = len(known) < len(values)

@@ -12,7 +12,8 @@ from pathlib import Path
 from fairneck.errors import InputError
 from fairneck.io.drafts import draft_folder
 
-# Path("s3://bucket") keeps only one of the slashes. A single letter before the colon is a Windows drive.
+# Path("s3://bucket") keeps only one of the slashes. A single letter before the colon is
+# a Windows drive.
 _ADDRESS = re.compile(r"[a-z][a-z0-9+]+:[/\\]", re.IGNORECASE)
 
 
@@ -20,10 +21,10 @@ _ADDRESS = re.compile(r"[a-z][a-z0-9+]+:[/\\]", re.IGNORECASE)
 def replacing(
     path: Path, companions: Mapping[Path, bytes | None] | None = None
 ) -> Iterator[Path]:
-    """Yield a path to write to. It becomes `path` once the block has ended without an error.
+    """Yield a path to write to. It becomes `path` if the block ends without an error.
 
-    A file that is replaced keeps its permissions. `companions` change with it, as in `replace_together`, and
-    are in place before it appears.
+    A file that is replaced keeps its permissions. `companions` change with it, as in
+    `replace_together`, and are in place before it appears.
     """
     with ExitStack() as stack:
         changes = _staged(companions or {}, stack)
@@ -35,11 +36,11 @@ def replacing(
 
 
 def replace_together(contents: Mapping[Path, bytes | None]) -> None:
-    """Change all these files or none. None removes a file, and files that are not named are left alone.
+    """Change all these files or none. A content of None removes its file.
 
-    Pass the model first, and then the reports on it. The old reports are taken away, the first file is replaced,
-    and the new reports follow. So even after a kill, which can leave a model with no report, a model never
-    stands beside the report of another.
+    Pass the model first, and then the reports on it. The old reports are taken away,
+    the first file is replaced, and the new reports follow. So even after a kill, which
+    can leave a model with no report, a model never stands beside the report of another.
     """
     with ExitStack() as stack:
         _commit(_staged(contents, stack))
@@ -55,11 +56,13 @@ def new_folder(
         target = Path(os.path.realpath(path))
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise InputError(
-                f"{path} exists, and would be lost. A folder of parts needs a new or empty folder."
+                f"{path} exists, and would be lost. A folder of parts needs a new or "
+                "empty folder."
             )
         if os.path.ismount(target) or target == Path.cwd():
             raise InputError(
-                f"{path} is in use as a drive or as the current folder. Name a new folder inside it."
+                f"{path} is in use as a drive or as the current folder. Name a new "
+                "folder inside it."
             )
         changes = _staged(companions or {}, stack)
         draft = stack.enter_context(
@@ -69,7 +72,8 @@ def new_folder(
         with ExitStack() as undo:
             if target.exists():
                 _keep_permissions(draft, target)
-                # Windows cannot rename a folder over an empty one. This fails if another run has filled it.
+                # Windows cannot rename a folder over an empty one. This fails if
+                # another run has filled it.
                 mode = stat.S_IMODE(target.stat().st_mode)
                 target.rmdir()
                 undo.callback(target.mkdir, mode, exist_ok=True)
@@ -80,7 +84,8 @@ def new_folder(
 def check_local(path: Path) -> None:
     if _ADDRESS.match(str(path)):
         raise InputError(
-            f"{path} is a URL, and fairneck uses local files only. Copy the data, or mount its store."
+            f"{path} is a URL, and fairneck uses local files only. Copy the data, or "
+            "mount its store."
         )
 
 
@@ -98,7 +103,8 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> Non
         folder = next(parent for parent in output.absolute().parents if parent.exists())
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise InputError(
-                f"{output} cannot be written, as {folder} is not a writable folder. Choose another path."
+                f"{output} cannot be written, as {folder} is not a writable folder. "
+                "Choose another path."
             )
 
 
@@ -110,12 +116,9 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         # Windows cannot replace a file that is open or mapped.
-        is_in_use = sys.platform == "win32" and isinstance(error, PermissionError)
-        mend = (
-            "Close any program that has it open, or choose another path."
-            if is_in_use
-            else "Choose another path."
-        )
+        mend = "Choose another path."
+        if sys.platform == "win32" and isinstance(error, PermissionError):
+            mend = "Close any program that has it open, or choose another path."
         raise InputError(
             f"{path} cannot be written: {error.strerror or error}. {mend}"
         ) from error
@@ -156,11 +159,12 @@ def _keep_permissions(draft: Path, path: Path) -> None:
 
 
 def _commit(drafts: Mapping[Path, Path]) -> None:
-    """Put the drafts in place, in order. If a step fails, those before it are undone."""
+    """Put the drafts in place, in order. If a step fails, earlier ones are undone."""
     paths = list(drafts)
     if folders := [path for path in paths if path.is_dir()]:
         raise InputError(
-            f"{folders[0]} is a folder, and would be lost. Move it, or choose another path."
+            f"{folders[0]} is a folder, and would be lost. Move it, or choose another "
+            "path."
         )
     backups = {
         path: draft.parent / f"{draft.name}.old" for path, draft in drafts.items()
@@ -173,7 +177,8 @@ def _commit(drafts: Mapping[Path, Path]) -> None:
                     undo.callback(backups[path].replace, path)
         for path, draft in drafts.items():
             with writing(path):
-                # The first file is replaced in one step, so that it is never missing. Its backup is a copy.
+                # The first file is replaced in one step, so that it is never missing.
+                # Its backup is a copy.
                 needs_copy = path.exists() and len(paths) > 1
                 if needs_copy:
                     shutil.copy2(path, backups[path], follow_symlinks=False)

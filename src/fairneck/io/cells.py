@@ -13,45 +13,31 @@ from numpy.typing import NDArray
 
 from fairneck.errors import InputError
 
+# Wider than any embedding in use, and narrow enough to refuse a table on its side.
 MAX_COLUMNS = 20_000
 MISSING = ""
+# A column that is not of numbers mostly shows it in these first cells.
 _GLANCE_CELLS = 100
 # "NA" and "None" are left out: they name real groups (Namibia, no religion).
 MISSING_LABELS = frozenset({"", "?", "n/a", "#n/a", "nan", "null", "<na>"})
-_MISSING_VALUES = [*MISSING_LABELS, "na", "none", "nat", "-", "."]
+MISSING_VALUES = [*MISSING_LABELS, "na", "none", "nat", "-", "."]
 _PLAIN_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _GROUPED_NUMBER = r"[+-]?[1-9]\d{0,2}(?:[, '\x{2019}\x{a0}\x{202f}]\d{3})+(?:\.\d*)?"
 _IS_PLAIN_NUMBER = re.compile(_PLAIN_NUMBER, re.ASCII).fullmatch
 _DIGIT = re.compile(r"\d")
-_LOOKS_LIKE_DATE = (
-    r"(?:\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}"
-    r"|[a-z]{3,9} \d\d?,? \d{4})(?:[ t]\d.*)?"
-)
-_DAY_FORMATS = [
-    *(
-        mark.join(order)
-        for order in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"), ("%Y", "%m", "%d"))
-        for mark in "/-."
-    ),
-    "%d-%b-%Y",
-    "%d %b %Y",
-    "%d %B %Y",
-    "%b %d, %Y",
-    "%B %d, %Y",
-    "%b %d %Y",
-    "%B %d %Y",
-]
-_TIME_FORMATS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
-_DATE_FORMATS = [
-    "ISO8601",
-    *(day + time for day in _DAY_FORMATS for time in _TIME_FORMATS),
-]
-_SHORT_YEAR = r"\d\d?[-/. ](?:\d\d?|[A-Z]{3,9})[-/. ]\d\d(?:[ T].*)?"
 _TRUTH_VALUES = {"true": "1", "false": "0"}
+# Decimal commas, percentages and accountants' negatives.
+_OTHER_NUMBER = r"[+-]?\d[\d.]*(?:,\d+| ?%|,\d+ ?%|-)|\([\d.,]+\)"
+# With no more distinct cells than these, a column may be the levels of a scale.
+_MOST_LEVELS = 20
+_MOST_ODDLY_SPELT_LEVELS = 10
+# Words among numbers are spoilt cells if they are this rare, and of so few kinds.
+_SPOILT_SHARE = 0.02
+_MOST_SPOILT_KINDS = 5
 
 
 def name_key(name: object) -> str:
-    """A name or label with letter case, spacing and Unicode's variant forms taken out."""
+    """A name or label without letter case, spacing or Unicode's variant forms."""
     return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
 
 
@@ -66,7 +52,7 @@ def column_positions(X: pd.DataFrame) -> dict[str, int]:
 
 
 def label_key(value: object) -> str:
-    """One spelling for "Male" and "MALE ", for "yes" and "yes.", and for 1, 1.0, "1" and True."""
+    """One spelling for "Male" and "MALE ", "yes" and "yes.", or 1, "1.0" and True."""
     text = code_key(value)
     if text in MISSING_LABELS:
         return MISSING
@@ -89,13 +75,14 @@ def factorize(column: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
         codes, cells = pd.factorize(column)
     except (TypeError, pa.ArrowNotImplementedError) as error:
         raise InputError(
-            f"Column {column.name!r} holds lists or dicts. Give one value per cell, with a column for each entry."
+            f"Column {column.name!r} holds lists or dicts. Give one value per cell, "
+            "with a column for each entry."
         ) from error
     return codes, cells
 
 
 def distinct_labels(column: pd.Series) -> tuple[NDArray[np.intp], list[str], list[Any]]:
-    """Each row's index into the distinct cells, then those cells' keys and the cells as written."""
+    """Each row's index into the distinct cells, then their keys, then the cells."""
     codes, cells = factorize(column)
     written = cells.tolist()
     keys = [label_key(cell) for cell in written]
@@ -106,7 +93,7 @@ def distinct_labels(column: pd.Series) -> tuple[NDArray[np.intp], list[str], lis
 
 
 def _with_codes_apart(keys: list[str], written: list[Any]) -> list[str]:
-    """Texts such as "1.1" and "1.10" in one column are two codes, though they are one number."""
+    """In one column, "1.1" and "1.10" are two codes, though they are one number."""
     digits = [
         re.sub(r"\.0+$", "", code_key(cell)) if isinstance(cell, str) else ""
         for cell in written
@@ -138,47 +125,42 @@ def label_codes(
     return np.array(found, dtype=np.int64)[rows]
 
 
-def _distinct_text(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
+def distinct_text(column: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
     codes, cells = pd.factorize(column.astype("string[pyarrow]").fillna(MISSING))
     return codes, pd.Series(cells).str.strip().str.lower()
 
 
-def _has_digits(column: pd.Series) -> bool:
+def has_digits(column: pd.Series) -> bool:
     """A quick way out for columns of words."""
     return any(map(_DIGIT.search, map(str, factorize(column)[1])))
 
 
 def parse_numbers(column: pd.Series) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """The column as numbers (NaN where missing), and which cells are neither numbers nor missing."""
+    """The column as numbers (NaN where missing), and which cells are unreadable."""
     if column.dtype.kind == "m":
         column = column / pd.Timedelta(days=1)
     if pd.api.types.is_numeric_dtype(column):
         if pd.api.types.is_complex_dtype(column):
             raise InputError(
-                f"Complex data not supported, in column {column.name!r}. Give real numbers."
+                f"Complex data not supported, in column {column.name!r}. Give real "
+                "numbers."
             )
         values = column.to_numpy(np.float64, na_value=np.nan)
         return values, np.isinf(values)
-    if (values := _plain_numbers(column)) is not None:
-        return values, np.isinf(values)
-    codes, text = _distinct_text(column)
+    plain = _plain_numbers(column)
+    if plain is not None:
+        return plain, np.isinf(plain)
+    codes, text = distinct_text(column)
     text = text.replace(_TRUTH_VALUES)
-    text = text.str.replace("\N{MINUS SIGN}", "-").str.replace(
-        r"^(-?)[$€£] ?| ?[$€£]$", r"\1", regex=True
-    )
-    text = text.mask(
-        text.str.fullmatch(_GROUPED_NUMBER),
-        text.str.replace(r"[^\d.+-]", "", regex=True),
-    )
+    text = text.str.replace("\N{MINUS SIGN}", "-")
+    text = text.str.replace(r"^(-?)[$€£] ?| ?[$€£]$", r"\1", regex=True)
+    ungrouped = text.str.replace(r"[^\d.+-]", "", regex=True)
+    text = text.mask(text.str.fullmatch(_GROUPED_NUMBER), ungrouped)
     readable = text.str.fullmatch(_PLAIN_NUMBER).to_numpy(bool)
-    values = (
-        text.where(readable)
-        .astype("float64[pyarrow]")
-        .to_numpy(np.float64, na_value=np.nan)
-    )
-    unreadable = (~readable & ~text.isin(_MISSING_VALUES).to_numpy(bool)) | np.isinf(
-        values
-    )
+    numbers = text.where(readable).astype("float64[pyarrow]")
+    values = numbers.to_numpy(np.float64, na_value=np.nan)
+    is_missing = text.isin(MISSING_VALUES).to_numpy(bool)
+    unreadable = ~(readable | is_missing) | np.isinf(values)
     return values[codes], unreadable[codes]
 
 
@@ -201,39 +183,35 @@ def _plain_numbers(column: pd.Series) -> NDArray[np.float64] | None:
 def read_numbers(column: pd.Series) -> NDArray[np.float64]:
     values, unreadable = parse_numbers(column)
     if unreadable.any():
-        raise _bad_cell(column, unreadable, "a finite number")
+        raise bad_cell(column, unreadable, "a finite number")
     return values
 
 
 def holds_numbers(column: pd.Series) -> bool:
     """Whether the column is meant as numbers, even if a few cells are spoilt."""
-    if pd.api.types.is_bool_dtype(column) or isinstance(
-        column.dtype, pd.CategoricalDtype
-    ):
+    if pd.api.types.is_bool_dtype(column) or column.dtype == "category":
         return False
     if pd.api.types.is_numeric_dtype(column) or column.dtype.kind == "m":
         return True
-    if not _has_digits(column):
+    if not has_digits(column):
         return False
     values, unreadable = parse_numbers(column)
-    numbers, others = values[np.isfinite(values)], column[unreadable]
+    numbers = values[np.isfinite(values)]
+    others = column[unreadable]
     if len(others) > len(numbers):
-        # Decimal commas, percentages and accountants' negatives are numbers too: better an error than categories.
-        spelling = r"[+-]?\d[\d.]*(?:,\d+| ?%|,\d+ ?%|-)|\([\d.,]+\)"
-        return bool(
-            _distinct_text(others)[1].str.fullmatch(spelling).all()
-            and others.nunique() > 10
-        )
+        # Numbers in a spelling that is not read: better an error than categories.
+        are_numbers = distinct_text(others)[1].str.fullmatch(_OTHER_NUMBER).all()
+        return bool(are_numbers and others.nunique() > _MOST_ODDLY_SPELT_LEVELS)
+    n_distinct = len(np.unique(numbers))
     # Fractions that seldom repeat are measurements, whatever is among them.
-    # Otherwise, many different words among the numbers are codes (V27); a frequent one among few is a level ("3+").
-    if (numbers % 1).any() and len(np.unique(numbers)) > max(20, len(numbers) / 2):
+    if (numbers % 1).any() and n_distinct > max(_MOST_LEVELS, len(numbers) / 2):
         return True
-    is_rare = len(others) <= max(2, 0.02 * len(numbers))
-    return (
-        len(numbers) > 0
-        and others.nunique() <= 5
-        and (is_rare or len(np.unique(numbers)) > 20)
-    )
+    # Many different words among the numbers are codes (V27).
+    if len(numbers) == 0 or others.nunique() > _MOST_SPOILT_KINDS:
+        return False
+    # A frequent word among few numbers is a level ("3+").
+    is_rare = len(others) <= max(2, _SPOILT_SHARE * len(numbers))
+    return is_rare or n_distinct > _MOST_LEVELS
 
 
 def has_fractions(column: pd.Series) -> bool:
@@ -250,7 +228,7 @@ def is_written_as_codes(column: pd.Series) -> bool:
 
 
 def typed_labels(column: pd.Series) -> pd.Series:
-    """A file's column of classes as the numbers or truth values that it spells, if it spells nothing else."""
+    """A column of classes as numbers or truth values, if it spells nothing else."""
     if not isinstance(column.dtype, pd.StringDtype) or is_written_as_codes(column):
         return column
     values, unreadable = parse_numbers(column)
@@ -258,100 +236,23 @@ def typed_labels(column: pd.Series) -> pd.Series:
     # Past 2**53, floats would merge long codes.
     if unreadable.any() or not numbers.abs().max() < 2**53:
         return column
-    if not _has_digits(column):
+    if not has_digits(column):
         return numbers.astype("boolean")
     return numbers if (numbers % 1 > 0).any() else numbers.astype("Int64")
 
 
-def holds_dates(column: pd.Series) -> bool:
-    if pd.api.types.is_datetime64_any_dtype(column):
-        return True
-    if (
-        pd.api.types.is_numeric_dtype(column)
-        or isinstance(column.dtype, pd.CategoricalDtype)
-        or not _has_digits(column)
-    ):
-        return False
-    codes, text = _distinct_text(column)
-    dated = text.str.fullmatch(_LOOKS_LIKE_DATE).to_numpy(bool)[codes]
-    return bool(
-        dated.sum() > 0.5 * (~text.isin(_MISSING_VALUES).to_numpy(bool))[codes].sum()
-    )
-
-
-def read_dates(
-    column: pd.Series, preferred: str = ""
-) -> tuple[NDArray[np.float64], str]:
-    """Days since 1970 (NaN where missing), and the format that they were written in."""
-    if pd.api.types.is_datetime64_any_dtype(column):
-        return _days(pd.to_datetime(column, utc=True)), preferred
-    codes, text = _distinct_text(column)
-    text = (
-        text.mask(text.isin(_MISSING_VALUES))
-        .str.upper()
-        .str.replace(r" (?:UTC|GMT)$", "", regex=True)
-    )
-    short = text.str.fullmatch(_SHORT_YEAR).fillna(False).to_numpy(bool)
-    if short.any() and "%y" not in preferred:
-        raise InputError(
-            f"Column {column.name!r}: the year in {text[short].iloc[0]!r} is ambiguous, as it has no century. Write "
-            "the years with four digits. If all the dates lie between 1969 and 2068, you may instead fit with their "
-            f"format, such as {_type_option(column, '%m/%d/%y')}."
-        )
-    present = text.notna().to_numpy(bool)
-    readings: dict[str, NDArray[np.float64]] = {}
-    fewest_failures = present
-    for spelling in [preferred, *_DATE_FORMATS] if preferred else _DATE_FORMATS:
-        if spelling != preferred and _parse_days(text[present][:20], spelling)[1].all():
-            continue
-        days, failures = _parse_days(text, spelling)
-        if failures.any():
-            fewest_failures = min(fewest_failures, failures, key=np.count_nonzero)
-        elif spelling == preferred:
-            return days[codes], spelling
-        elif not any(
-            np.array_equal(days, other, equal_nan=True) for other in readings.values()
-        ):
-            readings[spelling] = days
-    if len(readings) > 1:
-        first, second, *_ = readings
-        raise InputError(
-            f"Column {column.name!r}: {text[present].iloc[0]!r} may be {first} or {second}. Write the dates "
-            f"as 2024-12-31, or give the format: {_type_option(column, first)}."
-        )
-    if not readings and present.any():
-        raise _bad_cell(column, fewest_failures[codes], "a date like the others")
-    spelling, days = next(
-        iter(readings.items()), (preferred, np.full(len(text), np.nan))
-    )
-    return days[codes], spelling
-
-
-def _parse_days(
-    text: pd.Series, spelling: str
-) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    days = _days(pd.to_datetime(text, format=spelling, errors="coerce", utc=True))
-    return days, np.isnan(days) & text.notna().to_numpy(bool)
-
-
-def _days(dates: pd.Series) -> NDArray[np.float64]:
-    elapsed = dates.dt.as_unit("ms") - pd.Timestamp(0, unit="s", tz="UTC")
-    return np.asarray(
-        (elapsed / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)
-    )
-
-
-def _type_option(column: pd.Series, kind: str) -> str:
+def type_option(column: pd.Series, kind: str) -> str:
     return (
         f"column_types={{{column.name!r}: {kind!r}}} or --type '{column.name}={kind}'"
     )
 
 
-def _bad_cell(column: pd.Series, bad: NDArray[np.bool_], expected: str) -> InputError:
+def bad_cell(column: pd.Series, bad: NDArray[np.bool_], expected: str) -> InputError:
     first = int(bad.argmax())
     others = f" (nor are {bad.sum() - 1:,} more)" if bad.sum() > 1 else ""
     return InputError(
-        f"Column {column.name!r}, row {column.index[first]}: {str(column.iloc[first])[:60]!r} is not "
-        f"{expected}{others}. Correct or empty the cell. If the column holds categories, fit with "
-        f"{_type_option(column, 'category')}."
+        f"Column {column.name!r}, row {column.index[first]}: "
+        f"{str(column.iloc[first])[:60]!r} is not {expected}{others}. Correct or empty "
+        "the cell. If the column holds categories, fit with "
+        f"{type_option(column, 'category')}."
     )

@@ -25,8 +25,8 @@ _REMOVAL_ATTEMPTS = 10
 def draft_folder(beside: Path, mode: int = _OWNER_ONLY) -> Iterator[Path]:
     """A new folder that is removed after the block, unless it has been renamed.
 
-    It has a lock file, which the system releases if the process is killed. That is how a later run tells an
-    abandoned draft from one that is still being written.
+    It has a lock file, which the system releases if the process is killed. That is how
+    a later run tells an abandoned draft from one that is still being written.
     """
     folder = beside.with_name(f".{secrets.token_hex(6)}.{beside.name}")
     lock = folder.with_name(folder.name + _LOCK_SUFFIX)
@@ -48,7 +48,8 @@ def _held(lock: Path) -> Iterator[None]:
     descriptor = os.open(lock, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         if sys.platform != "win32":
-            # Where the file system has no locks, no later run can take one either, so the draft is safe.
+            # Where the file system has no locks, no later run can take one either, so
+            # the draft is safe.
             with suppress(OSError):
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
@@ -78,7 +79,7 @@ def _remove(folder: Path) -> None:
 
 
 def _remove_lock(lock: Path) -> None:
-    """A draft that could not be removed keeps its lock file, so that the next run tries again."""
+    """A draft that is still there keeps its lock file, so the next run tries again."""
     with suppress(OSError):
         if not lock.with_suffix("").exists():
             lock.unlink()
@@ -99,7 +100,7 @@ def _with_parents(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _cleaning_up_on_signals() -> Iterator[None]:
-    """Python dies of SIGTERM without running `finally` blocks. Here it runs them first, and then dies of it."""
+    """On SIGTERM, run the `finally` blocks that Python would skip, and then die."""
     received: list[int] = []
 
     def unwind(number: int, _frame: object) -> None:

@@ -33,7 +33,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 
 def write_chunks(chunks: Iterable[pd.DataFrame], path: Path, notice: str = "") -> None:
-    """Write at least one chunk. The file appears whole and with its `notice`, or not at all."""
+    """Write one chunk or more. The file appears whole, with its `notice`, or never."""
     check_suffix(path)
     with (
         replacing(path, notice_beside(path, notice)) as draft,
@@ -42,7 +42,8 @@ def write_chunks(chunks: Iterable[pd.DataFrame], path: Path, notice: str = "") -
         rest = iter(chunks)
         first = next(rest)
         tables = chain([first], rest)
-        if (suffix := path.suffix.lower()) == ".npy":
+        suffix = path.suffix.lower()
+        if suffix == ".npy":
             if any(dtype.kind != "f" for dtype in first.dtypes):
                 raise InputError(
                     f"{path} can hold numbers only. Write CSV or Parquet instead."
@@ -55,7 +56,7 @@ def write_chunks(chunks: Iterable[pd.DataFrame], path: Path, notice: str = "") -
 
 
 def write_part(chunks: Iterable[pd.DataFrame], path: Path, notice: str) -> None:
-    """Add a Parquet part to a draft folder. It never makes the folder, which a refusal may have just removed."""
+    """Add a Parquet part to a draft folder, unless a refusal has just removed that."""
     unfinished = path.with_name(f".{secrets.token_hex(6)}")
     with writing(path.parent):
         with unfinished.open("xb") as file:
@@ -67,17 +68,15 @@ def write_part(chunks: Iterable[pd.DataFrame], path: Path, notice: str) -> None:
 
 def notice_beside(path: Path, notice: str) -> dict[Path, bytes | None]:
     """Without a notice, that of an earlier output is removed."""
-    return {
-        path.parent / f"{path.name}.NOTICE.txt": f"{notice}\n".encode()
-        if notice
-        else None
-    }
+    content = f"{notice}\n".encode() if notice else None
+    return {path.parent / f"{path.name}.NOTICE.txt": content}
 
 
 def _write_array(
     chunks: Iterator[pd.DataFrame], like: NDArray[Any], file: BinaryIO
 ) -> None:
-    header, n_rows = {"descr": like.dtype.str, "fortran_order": False}, 0
+    header = {"descr": like.dtype.str, "fortran_order": False}
+    n_rows = 0
     # NumPy pads the header, so that the true number of rows will fit in the same bytes.
     np.lib.format.write_array_header_1_0(file, header | {"shape": (0, like.shape[1])})
     for table in chunks:
@@ -106,27 +105,28 @@ def _write_parquet(chunks: Iterator[pd.DataFrame], notice: str, file: BinaryIO) 
                 )
             except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
                 raise InputError(
-                    f"A column changes its type after row {table.index[0]}: {error.args[-1]}. Write CSV instead."
+                    f"A column changes its type after row {table.index[0]}: "
+                    f"{error.args[-1]}. Write CSV instead."
                 ) from error
 
 
 def _write_text(chunks: Iterator[pd.DataFrame], separator: str, file: BinaryIO) -> None:
+    names: list[str] = []
     for at, table in enumerate(chunks):
+        names = names or list(_as_text(pd.Series(table.columns)))
         columns = [
             pa.array(column if column.dtype.kind in "fiub" else _as_text(column))
             for _, column in table.items()
         ]
         options = pyarrow.csv.WriteOptions(include_header=at == 0, delimiter=separator)
-        pyarrow.csv.write_csv(
-            pa.table(columns, names=list(_as_text(pd.Series(table.columns)))),
-            file,
-            options,
-        )
+        pyarrow.csv.write_csv(pa.table(columns, names=names), file, options)
 
 
 def _as_text(column: pd.Series) -> pd.Series:
     """An apostrophe keeps a spreadsheet from running a cell as a formula."""
     text = column.astype("string[pyarrow]").fillna("")
-    return text.mask(
-        text.str.match(_FORMULA) & ~text.str.fullmatch(_NUMBER), "'" + text
-    )
+    # Decisions repeat, so their few spellings are looked at first.
+    if not text.drop_duplicates().str.match(_FORMULA).any():
+        return text
+    is_formula = text.str.match(_FORMULA) & ~text.str.fullmatch(_NUMBER)
+    return text.mask(is_formula, "'" + text)

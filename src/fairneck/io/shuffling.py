@@ -10,26 +10,26 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+# What is shuffled in memory at once.
 _BATCH_BYTES = 1 << 25
 # One pass over the disk then serves 2 GB, and two passes 130 GB.
 _N_PILES = 64
 
 
 def shuffled(chunks: Iterable[pd.DataFrame], scratch: Path) -> Iterator[pd.DataFrame]:
-    """The rows in a uniformly random order. `scratch` is an empty folder that only this user can write to."""
+    """The rows in a uniformly random order. `scratch` is an empty, private folder."""
     return _batches(_shuffled_piles(chunks, scratch / "pile"))
 
 
 def _shuffled_piles(
     chunks: Iterable[pd.DataFrame], stem: Path
 ) -> Iterator[pd.DataFrame]:
-    """Rows that do not fit in memory are dealt at random into piles on disk, and each pile is shuffled in turn."""
+    """Rows beyond one batch are dealt at random into piles on disk, each shuffled."""
     batches = _batches(chunks)
     start = list(islice(batches, 2))
     if len(start) < 2:
-        yield from (
-            table.take(_random_numbers(len(table)).argsort()) for table in start
-        )
+        for table in start:
+            yield table.take(_random_numbers(len(table)).argsort())
         return
     piles = [stem.with_name(f"{stem.name}-{at}") for at in range(_N_PILES)]
     for table in chain(start, batches):

@@ -1,4 +1,7 @@
-"""The model file: safetensors arrays, with versioned JSON records in the header. docs/deploying.md describes it."""
+"""The model file: safetensors arrays, with versioned JSON records in the header.
+
+docs/deploying.md describes it.
+"""
 
 import hashlib
 from collections.abc import Iterator
@@ -20,6 +23,7 @@ from fairneck.models.noise import seeded_noise
 from fairneck.models.records import FileRecord, from_record, to_record
 
 FORMAT_VERSION = 2
+# Far above any backbone, so that a wrong path is refused before it fills the memory.
 MAX_BYTES = 8 << 30
 # Enough different rows to reach each of a scorer's folds.
 _TRIAL_ROWS = 128
@@ -56,7 +60,8 @@ def read(path: Path) -> Contents:
         )
     if path.stat().st_size > MAX_BYTES:
         raise InputError(
-            f"{path} is over {MAX_BYTES >> 30} GB, more than any fairneck model. Check the path."
+            f"{path} is over {MAX_BYTES >> 30} GB, more than any fairneck model. Check "
+            "the path."
         )
     with blaming(path), safetensors.safe_open(path, "numpy") as file:
         header = file.metadata() or {}
@@ -65,17 +70,17 @@ def read(path: Path) -> Contents:
         version = int(header["version"])
     if not 1 <= version <= FORMAT_VERSION:
         raise InputError(
-            f"{path} has format version {version}, and this fairneck reads up to {FORMAT_VERSION}. Upgrade fairneck."
+            f"{path} has format version {version}, and this fairneck reads up to "
+            f"{FORMAT_VERSION}. Upgrade fairneck."
         )
     with blaming(path):
         arrays = safetensors.numpy.load_file(path)
         if checksum(header["model"], arrays) != header["sha256"]:
             raise ValueError("its checksum does not match")
-        data = (
-            from_format_1(header["model"], arrays)
-            if version == 1
-            else msgspec.json.decode(header["model"])
-        )
+        if version == 1:
+            data = from_format_1(header["model"], arrays)
+        else:
+            data = msgspec.json.decode(header["model"])
         record = msgspec.convert(data, FileRecord, dec_hook=lambda _, key: arrays[key])
         fitted: Fitted = from_record(record.fitted)
         _try_out(fitted)
@@ -89,7 +94,8 @@ def blaming(path: Path) -> Iterator[None]:
         yield
     except Exception as error:
         raise InputError(
-            f"{path} is damaged or is not a fairneck model: {str(error)[:300]}. Copy it anew, or fit again."
+            f"{path} is damaged or is not a fairneck model: {str(error)[:300]}. Copy "
+            "it anew, or fit again."
         ) from error
 
 
@@ -109,7 +115,8 @@ def _encoded(record: Any) -> tuple[str, Arrays]:
             return value.item()
         if not isinstance(value, np.ndarray):
             raise InputError(
-                f"A model file cannot hold the setting {value!r}. Give it as a number, a text or a list."
+                f"A model file cannot hold the setting {value!r}. Give it as a number, "
+                "a text or a list."
             )
         key = str(len(arrays))
         arrays[key] = np.asarray(value, order="C")
@@ -119,16 +126,15 @@ def _encoded(record: Any) -> tuple[str, Arrays]:
 
 
 def _try_out(fitted: Fitted) -> None:
-    """Answer some made-up rows now, so that parts which do not fit together fail here and not in use."""
+    """Answer made-up rows, so that parts which do not fit fail here and not in use."""
     fitted.reader.check()
     if fitted.painter is not None:
         _ = fitted.painter.decoder
     schema = fitted.schema
     model = fitted.model
     rng = np.random.default_rng(0)
-    n_sensitive = (
-        len(fitted.roles.sensitive.first_groups) if fitted.roles.sensitive else 0
-    )
+    sensitive = fitted.roles.sensitive
+    n_sensitive = len(sensitive.first_groups) if sensitive else 0
     table = Table(
         rng.standard_normal((_TRIAL_ROWS, len(schema.numbers)), dtype=np.float32),
         rng.integers(

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from fairneck.models.export.graph import Graph
     from fairneck.models.export.inputs import GraphTable
 
-# From some rows of a table and a width to their standard normal draws, as (rows, width).
+# From some rows of a table and a width to their standard normal draws, as (rows,
+# width).
 Noise = Callable[[slice, int], NDArray[np.float64]]
 
 

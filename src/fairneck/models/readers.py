@@ -22,7 +22,7 @@ class Reader(Protocol):
         """Of any weights that it has."""
 
     def gather(self, X: Any, roles: tuple[Any, ...], options: Options) -> Sample:
-        """Line X up with the `roles`, which are the further arguments of `sample.gather`."""
+        """Line X up with the `roles`, the further arguments of `sample.gather`."""
 
     def tabulate(self, sample: Sample, options: Options) -> Sample:
         """The sample with an X of numbers and categories."""
@@ -62,12 +62,11 @@ class TableReader:
         ]
         if "" in names and len(unnamed) == 1:
             table = table.rename(columns={unnamed[0]: ""})
-        # A model fitted on an array knows its columns by number, as they are named in a file saved from it.
-        return (
-            table[names]
-            if not schema.has_names and set(names) <= set(table.columns)
-            else table
-        )
+        # A model fitted on an array knows its columns by number, as they are named in a
+        # file saved from it.
+        if not schema.has_names and set(names) <= set(table.columns):
+            return table[names]
+        return table
 
     def describe(self, schema: Schema) -> dict[str, str]:
         return {
@@ -79,8 +78,7 @@ class TableReader:
         pass
 
     def export(self, graph: "Graph", schema: Schema) -> "GraphTable":
-        from fairneck.models.export.inputs import (
-            read_columns,
-        )  # It needs the onnx extra.
+        # It needs the onnx extra.
+        from fairneck.models.export.inputs import read_columns
 
         return read_columns(graph, schema)

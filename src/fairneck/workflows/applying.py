@@ -2,17 +2,14 @@
 
 import os
 import warnings
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from numpy.typing import NDArray
 
 from fairneck.cores import ahead
-from fairneck.data.attributes import Attribute
 from fairneck.data.row_order import OrderCheck
 from fairneck.data.variables import Variable
 from fairneck.errors import FairneckWarning, InputError
@@ -24,18 +21,16 @@ from fairneck.io.files import (
     explained,
     part_chunks,
     read_chunks,
-    select,
 )
 from fairneck.io.output import check_suffix, notice_beside, write_chunks, write_part
 from fairneck.io.parquet import Part, parts_of
 from fairneck.io.shuffling import shuffled
 from fairneck.models.fitted import Fitted, warn_of_drift
 from fairneck.models.model_file import read
-from fairneck.models.noise import check_key
+from fairneck.workflows.chunk_job import Job, Tally
 from fairneck.workflows.cluster import connected, results
 
 Pathlike = str | os.PathLike[str]
-_MOST_KEY_BYTES = 1 << 16
 
 
 def transform_file(
@@ -50,27 +45,53 @@ def transform_file(
     dialect: Dialect | None = None,
     cluster: Any = None,
 ) -> int:
-    """Write one draw of Z for each row of `data`, in order, and return the number of rows. Memory stays flat.
+    """Write one draw of Z for each row of a file, in order. Memory stays flat.
 
-    Rows whose order follows an attribute or the target are refused, unless `shuffle` puts the output in a
-    random order or `keep` names that column.
+    Parameters
+    ----------
+    model : path
+        A saved `FairEncoder`.
+    data : path
+        A table, or a folder of Parquet parts.
+    out : path
+        A .csv, .tsv, .parquet or .npy file, or a new folder if `data` is a folder.
+    id_column : str, optional
+        The column that names each person. With `key_file`, it makes the noise repeat.
+    key_file : path, optional
+        A file of at least 16 secret bytes. Workers read it themselves, so the key never
+        travels to them.
+    keep : sequence of str
+        Columns to copy to the output. The certificate does not cover them.
+    shuffle : bool, default False
+        Put the output in a random order. Otherwise, rows whose order follows an
+        attribute or the target are refused, unless `keep` names that column.
+    dialect : Dialect, optional
+        How to read `data`.
+    cluster : distributed.Client or str, optional
+        A Dask cluster, or its address, to share out the parts of a folder.
 
-    A folder of Parquet parts gives a folder of parts, and may run on a Dask `cluster`: a client or an address.
-    The key is given as a file so that it never travels to the workers.
+    Returns
+    -------
+    int
+        The number of rows written.
+
+    See Also
+    --------
+    predict_file : The same for a classifier.
     """
-    key_path = None if key_file is None else Path(key_file).absolute()
-    job = _Job(
+    job = Job(
         Path(model).absolute(),
         _listed(keep),
         dialect or Dialect(),
         shuffle,
-        id_column,
-        key_path,
+        id_column=id_column,
+        key_file=None if key_file is None else Path(key_file).absolute(),
     )
     encoder = read(Path(model)).fitted
     if encoder.model.decides:
         raise InputError(
-            f"{model} is a classifier. Use fairneck predict, or fit without --classifier."
+            f"{model} is a classifier. Use fairneck predict, or fit without "
+            "--classifier."
         )
     return _apply(job, encoder, Path(data), Path(out), cluster)
 
@@ -86,8 +107,28 @@ def predict_file(
     dialect: Dialect | None = None,
     cluster: Any = None,
 ) -> int:
-    """As `transform_file`, for a classifier's decisions."""
-    job = _Job(
+    """Write a decision for each row of a file, in order. Memory stays flat.
+
+    Parameters
+    ----------
+    model : path
+        A saved `FairClassifier`.
+    data : path
+        A table, or a folder of Parquet parts.
+    out : path
+        A .csv, .tsv or .parquet file, or a new folder if `data` is a folder. The
+        decisions are its column `prediction`.
+    probabilities : bool, default False
+        Add a column `probability_<class>` for each class.
+    keep, shuffle, dialect, cluster
+        As in `transform_file`.
+
+    Returns
+    -------
+    int
+        The number of rows written.
+    """
+    job = Job(
         Path(model).absolute(),
         _listed(keep),
         dialect or Dialect(),
@@ -102,96 +143,8 @@ def predict_file(
     return _apply(job, classifier, Path(data), Path(out), cluster)
 
 
-def column_names(attribute: Attribute | None) -> list[str]:
-    return (
-        [variable.name for variable in attribute.variables if variable.name]
-        if attribute
-        else []
-    )
-
-
-@dataclass
-class _Tally:
-    """What the chunks held, since a chunk alone cannot tell."""
-
-    n_rows: int = 0
-    drift: defaultdict[str, Counter[str]] = field(
-        default_factory=lambda: defaultdict(Counter)
-    )
-    date_formats: dict[str, str] = field(default_factory=dict)
-
-    def add(
-        self,
-        n_rows: int,
-        drift: Mapping[str, Mapping[str, int]],
-        date_formats: dict[str, str],
-    ) -> None:
-        self.n_rows += n_rows
-        for name, counts in drift.items():
-            self.drift[name].update(counts)
-        for name, spelling in date_formats.items():
-            if (earlier := self.date_formats.setdefault(name, spelling)) != spelling:
-                raise InputError(
-                    f"Column {name!r} reads as {earlier} in some rows and as {spelling} in others. Write the dates "
-                    "as 2024-12-31."
-                )
-
-
-@dataclass(frozen=True)
-class _Job:
-    """All that a worker needs. It holds the key's path, never the key."""
-
-    model: Path
-    keep: list[str]
-    dialect: Dialect
-    shuffle: bool
-    id_column: str | None = None
-    key_file: Path | None = None
-    probabilities: bool = False
-
-    def key(self) -> bytes | None:
-        """Checked at every read: a pipe is empty the second time, and a worker may see another file."""
-        key = None if self.key_file is None else _read_key(self.key_file)
-        check_key(key, has_ids=self.id_column is not None)
-        return key
-
-    def outputs(
-        self, fitted: Fitted, chunks: Iterable[pd.DataFrame], path: Path, tally: _Tally
-    ) -> Iterator[pd.DataFrame]:
-        key = self.key()
-        for chunk in chunks:
-            kept = select(chunk, self.keep)
-            sample = fitted.gather(
-                fitted.reader.select(chunk, path, fitted.schema),
-                sensitive=select(chunk, column_names(fitted.roles.sensitive))
-                if fitted.model.reads_sensitive
-                else None,
-                ids=select(chunk, [self.id_column]) if self.id_column else None,
-            )
-            table = fitted.read(sample)
-            tally.add(
-                len(table),
-                fitted.schema.drift(table),
-                fitted.schema.date_formats(sample.X),
-            )
-            result = self._as_frame(fitted, fitted.apply(sample, table, key))
-            if clash := [name for name in kept.columns if name in result.columns]:
-                raise InputError(
-                    f"The output has its own column {clash[0]!r}. Rename it in the input, or do not --keep it."
-                )
-            yield pd.concat([kept, result.set_axis(chunk.index)], axis=1)
-
-    def _as_frame(self, fitted: Fitted, output: NDArray[Any]) -> pd.DataFrame:
-        if not fitted.model.decides:
-            return pd.DataFrame(output, columns=fitted.z_names)
-        result = pd.DataFrame({"prediction": fitted.classes[output.argmax(axis=1)]})
-        if self.probabilities:
-            result[[f"probability_{label}" for label in fitted.classes]] = output
-        return result
-
-
-def _apply(job: _Job, fitted: Fitted, data: Path, out: Path, cluster: Any) -> int:
-    tally = _Tally()
+def _apply(job: Job, fitted: Fitted, data: Path, out: Path, cluster: Any) -> int:
+    tally = Tally()
     if data.is_dir():
         with explained(data):
             parts = parts_of(data)
@@ -200,7 +153,8 @@ def _apply(job: _Job, fitted: Fitted, data: Path, out: Path, cluster: Any) -> in
     elif cluster is not None:
         check_local(data)
         raise InputError(
-            f"A cluster works on a folder of Parquet parts, and {data} is not one. Split it, or use no cluster."
+            f"A cluster works on a folder of Parquet parts, and {data} is not one. "
+            "Split it, or use no cluster."
         )
     else:
         notice = _notice(job, fitted, out, [])
@@ -220,23 +174,19 @@ def _guarded(fitted: Fitted) -> list[list[Variable]]:
     ]
 
 
-def _order_check(job: _Job, fitted: Fitted) -> OrderCheck:
+def _order_check(job: Job, fitted: Fitted) -> OrderCheck:
     return OrderCheck(_guarded(fitted), job.keep, job.id_column or fitted.id_column)
 
 
-def _notice(job: _Job, fitted: Fitted, out: Path, partitions: list[str]) -> str:
+def _notice(job: Job, fitted: Fitted, out: Path, partitions: list[str]) -> str:
     """What the output holds beside what is certified."""
-    guarded = {
-        name_key(variable.name) for role in _guarded(fitted) for variable in role
-    }
-    if exposed := [
-        name
-        for name in partitions
-        if name_key(name) in guarded - set(map(name_key, job.keep))
-    ]:
+    guarded = {name_key(each.name) for role in _guarded(fitted) for each in role}
+    hidden = guarded - set(map(name_key, job.keep))
+    if exposed := [name for name in partitions if name_key(name) in hidden]:
         raise InputError(
-            f"The parts are split by {exposed[0]!r}, so the output's parts would give it away. Add --shuffle "
-            "(shuffle=True), split the data by something else, or --keep that column."
+            f"The parts are split by {exposed[0]!r}, so the output's parts would give "
+            "it away. Add --shuffle (shuffle=True), split the data by something else, "
+            "or --keep that column."
         )
     extras = []
     if job.keep:
@@ -246,42 +196,42 @@ def _notice(job: _Job, fitted: Fitted, out: Path, partitions: list[str]) -> str:
     if not extras:
         return ""
     subject = "the predictions" if fitted.model.decides else "Z"
-    return f"{out.name} is outside the certificate, which covers {subject} alone: {', and '.join(extras)}."
+    return (
+        f"{out.name} is outside the certificate, which covers {subject} alone: "
+        f"{', and '.join(extras)}."
+    )
 
 
 def _apply_to_file(
-    job: _Job,
+    job: Job,
     fitted: Fitted,
     data: Path,
     out: Path,
     notice: str,
-    tally: _Tally,
+    tally: Tally,
 ) -> None:
     check_suffix(out)
     check_outputs([out], [job.model, data, job.key_file])
     chunks = read_chunks(data, job.dialect)
     if job.shuffle:
         with writing(out), draft_folder(out) as scratch:
-            write_chunks(
-                shuffled(job.outputs(fitted, ahead(chunks), data, tally), scratch),
-                out,
-                notice,
-            )
+            outputs = job.outputs(fitted, ahead(chunks), data, tally)
+            write_chunks(shuffled(outputs, scratch), out, notice)
     else:
         checked = _order_check(job, fitted).watching(chunks)
         write_chunks(job.outputs(fitted, ahead(checked), data, tally), out, notice)
 
 
 def _apply_to_parts(
-    job: _Job,
+    job: Job,
     fitted: Fitted,
     parts: list[Part],
     out: Path,
     notice: str,
-    tally: _Tally,
+    tally: Tally,
     cluster: Any,
 ) -> None:
-    """The folder appears only when it is whole. A part that is done again replaces itself, so no row has two draws."""
+    """A part that is done again replaces itself, so no row has two draws."""
     if not any(part.n_rows for part in parts):
         raise InputError("The parts have no rows.")
     digits = max(5, len(str(len(parts))))
@@ -303,7 +253,8 @@ def _apply_to_parts(
             leftover.unlink()
         if not all(target.exists() for target in targets):
             raise InputError(
-                f"Not all parts arrived in {out.parent}. Write to a folder that all the workers share."
+                f"Not all parts arrived in {out.parent}. Write to a folder that all "
+                "the workers share."
             )
         if job.shuffle:
             _shuffle_parts(list(targets), draft, notice)
@@ -312,15 +263,14 @@ def _apply_to_parts(
 def _check_order_of_parts(
     check: OrderCheck, parts: list[Part], dialect: Dialect
 ) -> None:
-    """No worker sees the whole order, so the few columns that matter are read here first."""
-    for _ in check.watching(
-        chunk for part in parts for chunk in part_chunks(part, dialect, check.columns)
-    ):
+    """No worker sees the whole order, so the columns that matter are read here."""
+    chunks = (part_chunks(part, dialect, check.columns) for part in parts)
+    for _ in check.watching(chain.from_iterable(chunks)):
         pass
 
 
 def _shuffle_parts(ordered: list[Path], folder: Path, notice: str) -> None:
-    """Replace these parts by new ones, whose number and sizes say nothing of the old."""
+    """Replace these parts by ones whose number and sizes say nothing of the old."""
 
     def chunks() -> Iterator[pd.DataFrame]:
         for path in ordered:
@@ -332,20 +282,18 @@ def _shuffle_parts(ordered: list[Path], folder: Path, notice: str) -> None:
             write_part([table], folder / f"part-{at:05}.parquet", notice)
 
 
-def _apply_to_part(job: _Job, task: tuple[Part, Path, str]) -> _Tally:
+def _apply_to_part(job: Job, task: tuple[Part, Path, str]) -> Tally:
     part, out, notice = task
     if not out.parent.is_dir():
         raise InputError(
-            f"A worker cannot see {out.parent.parent}. Write to a folder that all the workers share."
+            f"A worker cannot see {out.parent.parent}. Write to a folder that all the "
+            "workers share."
         )
-    tally = _Tally()
+    tally = Tally()
     fitted = read(job.model).fitted
+    chunks = part_chunks(part, job.dialect)
     try:
-        write_part(
-            job.outputs(fitted, part_chunks(part, job.dialect), part.path, tally),
-            out,
-            notice,
-        )
+        write_part(job.outputs(fitted, chunks, part.path, tally), out, notice)
     except InputError as error:
         if str(part.path) in str(error):
             raise
@@ -355,18 +303,3 @@ def _apply_to_part(job: _Job, task: tuple[Part, Path, str]) -> _Tally:
 
 def _listed(names: Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
-
-
-def _read_key(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            key = file.read(_MOST_KEY_BYTES + 1)
-    except OSError as error:
-        raise InputError(
-            f"The key file {path} cannot be read: {error.strerror}."
-        ) from error
-    if len(key) > _MOST_KEY_BYTES:
-        raise InputError(
-            f"{path} is too large for a key file. Make one with: head -c 32 /dev/urandom > secret.key"
-        )
-    return key

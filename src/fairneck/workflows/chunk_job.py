@@ -1,0 +1,128 @@
+"""What a saved model does to each chunk of a file, here or on a worker."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from numpy.typing import NDArray
+
+from fairneck.data.attributes import Attribute
+from fairneck.data.sample import Sample
+from fairneck.errors import InputError
+from fairneck.io.files import (
+    Dialect,
+    select,
+)
+from fairneck.models.fitted import Fitted
+from fairneck.models.noise import check_key
+
+# A larger file is no key, and one such as /dev/urandom would never end.
+_MOST_KEY_BYTES = 1 << 16
+
+
+def column_names(attribute: Attribute | None) -> list[str]:
+    variables = attribute.variables if attribute else []
+    return [variable.name for variable in variables if variable.name]
+
+
+@dataclass
+class Tally:
+    """What the chunks held, since a chunk alone cannot tell."""
+
+    n_rows: int = 0
+    drift: defaultdict[str, Counter[str]] = field(
+        default_factory=lambda: defaultdict(Counter)
+    )
+    date_formats: dict[str, str] = field(default_factory=dict)
+
+    def add(
+        self,
+        n_rows: int,
+        drift: Mapping[str, Mapping[str, int]],
+        date_formats: dict[str, str],
+    ) -> None:
+        self.n_rows += n_rows
+        for name, counts in drift.items():
+            self.drift[name].update(counts)
+        for name, spelling in date_formats.items():
+            earlier = self.date_formats.setdefault(name, spelling)
+            if earlier != spelling:
+                raise InputError(
+                    f"Column {name!r} reads as {earlier} in some rows and as "
+                    f"{spelling} in others. Write the dates as 2024-12-31."
+                )
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs. It holds the key's path, never the key."""
+
+    model: Path
+    keep: list[str]
+    dialect: Dialect
+    shuffle: bool
+    id_column: str | None = None
+    key_file: Path | None = None
+    probabilities: bool = False
+
+    def key(self) -> bytes | None:
+        """Checked at each read: a pipe empties, and a worker may see another file."""
+        key = None if self.key_file is None else _read_key(self.key_file)
+        check_key(key, has_ids=self.id_column is not None)
+        return key
+
+    def outputs(
+        self, fitted: Fitted, chunks: Iterable[pd.DataFrame], path: Path, tally: Tally
+    ) -> Iterator[pd.DataFrame]:
+        key = self.key()
+        for chunk in chunks:
+            kept = select(chunk, self.keep)
+            sample = self._sample(fitted, chunk, path)
+            table = fitted.read(sample)
+            tally.add(
+                len(table),
+                fitted.schema.drift(table),
+                fitted.schema.date_formats(sample.X),
+            )
+            result = self._as_frame(fitted, fitted.apply(sample, table, key))
+            if clash := [name for name in kept.columns if name in result.columns]:
+                raise InputError(
+                    f"The output has its own column {clash[0]!r}. Rename it in the "
+                    "input, or do not --keep it."
+                )
+            yield pd.concat([kept, result.set_axis(chunk.index)], axis=1)
+
+    def _sample(self, fitted: Fitted, chunk: pd.DataFrame, path: Path) -> Sample:
+        X = fitted.reader.select(chunk, path, fitted.schema)
+        sensitive = None
+        if fitted.model.reads_sensitive:
+            sensitive = select(chunk, column_names(fitted.roles.sensitive))
+        ids = select(chunk, [self.id_column]) if self.id_column else None
+        return fitted.gather(X, sensitive=sensitive, ids=ids)
+
+    def _as_frame(self, fitted: Fitted, output: NDArray[Any]) -> pd.DataFrame:
+        if not fitted.model.decides:
+            return pd.DataFrame(output, columns=fitted.z_names)
+        result = pd.DataFrame({"prediction": fitted.classes[output.argmax(axis=1)]})
+        if self.probabilities:
+            result[[f"probability_{label}" for label in fitted.classes]] = output
+        return result
+
+
+def _read_key(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            key = file.read(_MOST_KEY_BYTES + 1)
+    except OSError as error:
+        raise InputError(
+            f"The key file {path} cannot be read: {error.strerror}."
+        ) from error
+    if len(key) > _MOST_KEY_BYTES:
+        raise InputError(
+            f"{path} is too large for a key file. Make one with: head -c 32 "
+            "/dev/urandom > secret.key"
+        )
+    return key
