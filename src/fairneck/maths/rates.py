@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import betaincinv, ndtri
 
 Floats = NDArray[np.float64]
 
@@ -36,6 +35,8 @@ def rate_intervals(
     hits: NDArray[Any], sizes: NDArray[Any]
 ) -> tuple[Floats, Floats, Floats]:
     """The rates, and the ends of their Jeffreys intervals. All are NaN where there are no rows."""
+    from scipy.special import betaincinv  # Slow to load.
+
     hits, sizes = np.broadcast_arrays(hits, sizes)
     # A large table of counts holds few different ones, and each quantile is slow.
     base = int(sizes.max(initial=0)) + 1
@@ -60,6 +61,8 @@ def largest_gap(
     Each difference gets Newcombe's interval, from the two rates' own. The largest of many differences looks large by
     chance, so the low end pays for their number, or for `n_comparisons`. Groups without rows are passed over.
     """
+    from scipy.special import ndtri  # Slow to load.
+
     rates, low, high = rate_intervals(hits, sizes)
     compared = np.flatnonzero((~np.isnan(rates)).sum(axis=0) > 1)
     if not len(compared):
