@@ -1,5 +1,6 @@
 """Run jobs one after another here, or at once on a Dask cluster."""
 
+import asyncio
 import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -24,8 +25,6 @@ def connected(cluster: Any) -> Iterator[Any]:
 
     None stays None.
     """
-    import asyncio  # Slow to load.
-
     if cluster is None:
         yield None
         return
