@@ -302,11 +302,9 @@ def test_augmentation_of_pixels_trains_end_to_end(backbone):
     )
 
 
-def test_rows_added_on_a_frozen_backbone_get_the_embedding_and_the_tone_of_their_new_group(
-    monkeypatch,
-):
-    X, y, s = make_pictures(400)
-    rows = ~(y & (s == "dark"))
+@pytest.fixture
+def augmented_problems(monkeypatch):
+    """Collects each problem that IA adds rows to."""
     problems = []
 
     def keep_problem(*arguments, **named):
@@ -314,19 +312,53 @@ def test_rows_added_on_a_frozen_backbone_get_the_embedding_and_the_tone_of_their
         return problems[-1]
 
     monkeypatch.setattr(published, "augmented", keep_problem)
+    return problems
+
+
+def test_added_images_get_the_embedding_and_the_tone_of_their_new_group(
+    augmented_problems,
+):
+    X, y, s = make_pictures(400)
+    rows = ~(y & (s == "dark"))
     quick(fn.IA(base=fn.RFPIB()), backbone="pixels", max_epochs=1).fit(
         X[rows], y[rows], sensitive_features=s[rows]
     )
-    sample = problems[0].cohort.sample
+    problem = augmented_problems[0]
+    sample = problem.cohort.sample
     is_dark = sample.sensitive.iloc[:, 0].to_numpy() == "dark"
     is_added = np.arange(len(sample)) >= rows.sum()
     for brightness in (
-        problems[0].table.numbers.mean(axis=1),
+        problem.table.numbers.mean(axis=1),
         sample.images[:].mean(axis=(1, 2, 3)),
     ):
         dark = brightness[is_dark & ~is_added].mean()
         light = brightness[~is_dark & ~is_added].mean()
         assert brightness[is_dark & is_added].mean() < (dark + light) / 2
+
+
+def test_added_rows_change_the_private_columns_that_repeat_s(augmented_problems):
+    X, y, s = without_a_cell(600, 0)
+    X = pd.DataFrame(X)
+    y = pd.Series(y, name="y")
+    private = pd.DataFrame(
+        {
+            "same": s,
+            "reworded": np.where(s, "dark", "light"),
+            "other": y & (X[10] > 0),
+        }
+    )
+    quick(fn.IA(fn.RFPIB(beta3=1)), max_epochs=1).fit(
+        X, y, sensitive_features=s, private_features=private
+    )
+    added = augmented_problems[0].cohort.sample.take(
+        np.arange(len(X), len(augmented_problems[0].table))
+    )
+    new_s = added.sensitive.iloc[:, 0]
+    assert new_s.sum() > 50
+    assert added.private["same"].tolist() == new_s.tolist()
+    assert (added.private["reworded"] == "dark").tolist() == new_s.tolist()
+    sources_own = added.y["y"] & (added.X[10] > 0)
+    assert added.private["other"].tolist() == sources_own.tolist()
 
 
 def test_images_with_no_index_pair_with_any_series_by_position():

@@ -1,106 +1,175 @@
-"""IA: fill the rare cells of target and group with real rows that a conditional decoder moved to the group."""
+"""IA: fill the rare cells of target and group with rows moved from another group.
 
-from dataclasses import replace
+A new row is a real one, plus the change that a conditional decoder makes when it is
+told the other group. So it stays as sharp as the real one.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from fairneck.criteria import ODDS
+from fairneck.data.attributes import Groups
 from fairneck.data.images import Pixels, identify, new_store
-from fairneck.data.problem import Problem
-from fairneck.data.sample import Rows
+from fairneck.data.problem import Cohort, Problem
+from fairneck.data.sample import Rows, Sample
 from fairneck.data.schema import Table
 from fairneck.data.splits import Part
+from fairneck.data.variables import UNKNOWN
 from fairneck.models.features import Features
+from fairneck.neural import defaults
 from fairneck.neural.image_decoder import ImageDecoder
 from fairneck.neural.image_rows import with_images
 from fairneck.neural.loop import train
 from fairneck.neural.predictor import Predictor, with_given
-from fairneck.neural.preparation import schedule_for, set_up
+from fairneck.neural.preparation import THESIS_BATCH, schedule_for, set_up
+from fairneck.neural.stack import Stack
 from fairneck.objectives.settings import Objective
 from fairneck.options import Options
 
+# The autoencoder has only to learn how groups differ, so it is small and quick, and
+# reads images as thumbnails.
 _THUMBNAIL = 16
+_LATENT = 16
+_STEPS = 400
+_RATE = 3e-3
+_TABLE_BATCH = 256
+# Strong compression and a leak term leave the group to the decoder's other input. An
+# image's error is a sum over pixels, so its weight is divided among them.
+_LEAK_WEIGHT = 30
+_TABLE_WEIGHT = 1.0
+_IMAGE_WEIGHT = 60
+# Images are handled this many at a time, so that memory stays flat.
 _CHUNK = 256
+
+
+@dataclass(frozen=True)
+class _Moves:
+    """Each of the `sources` is copied into the group of one of the `donors`.
+
+    The two groups' features are (moves, features).
+    """
+
+    sources: Rows
+    donors: Rows
+    own_group: Tensor
+    new_group: Tensor
 
 
 def augmented(
     problem: Problem, features: Features, options: Options, in_pixels: bool
 ) -> Problem:
-    """A new row is a real one plus the decoder's change from its own group to the other, so it stays sharp.
+    """The problem with the new rows at its end, and among its fitting rows.
 
-    `in_pixels` says that training reads the images, as input or as a decoder's target, so they are moved too.
+    `in_pixels` says that training reads the images, as its input or as a decoder's
+    target, so they are moved too.
     """
     cohort = problem.cohort
-    sources, donors = _pairs(problem, np.random.default_rng(options.seed))
-    if (
-        not len(sources)
-        or cohort.roles.sensitive is None
-        or cohort.sample.sensitive is None
-    ):
+    moves = _moves(problem, np.random.default_rng(options.seed))
+    if not len(moves.sources):
         return problem
-    groups = torch.from_numpy(cohort.roles.sensitive.features(cohort.sample.sensitive))
-    n_rows = len(problem.table)
-    rows = np.concatenate([np.arange(n_rows), sources])
+    n_real = len(problem.table)
+    rows = np.concatenate([np.arange(n_real), moves.sources])
     table = problem.table.take(rows)
-    sample = cohort.sample.take(rows)
-    sample = replace(
-        sample,
-        sensitive=cohort.sample.sensitive.take(
-            np.concatenate([np.arange(n_rows), donors])
-        ),
-    )
+    sample = _regrouped(cohort, rows, np.concatenate([rows[:n_real], moves.donors]))
 
-    # While a backbone is being fine-tuned, the table has no columns. That of a frozen one holds its embeddings.
+    # While a backbone is being fine-tuned, the table has no columns.
     if problem.schema.columns:
-        decoder, z = _fit_decoder(
-            problem,
-            features.features(problem.table.take(problem.seen.rows)),
-            sources,
-            options,
-        )
-        assert isinstance(decoder, Predictor)
-        _move_rows(
-            decoder, z, groups[sources], groups[donors], table.take(slice(n_rows, None))
-        )
-    if in_pixels and (images := cohort.sample.images) is not None:
-        thumbnails = _thumbnails(images.take(problem.seen.rows))
-        decoder, z = _fit_decoder(
-            problem, thumbnails, sources, options, image_size=images.store.shape[1]
-        )
-        assert isinstance(decoder, ImageDecoder)
-        moved = _moved_images(
-            decoder, z, groups[sources], groups[donors], images.take(rows), options
-        )
-        sample = replace(sample, images=moved)
+        inputs = features.features(problem.table.take(problem.seen.rows))
+        stack, z = _fit_autoencoder(problem, inputs, moves, options)
+        assert isinstance(stack.decoder, Predictor)
+        _move_rows(stack.decoder, z, moves, table.take(slice(n_real, None)))
+    if in_pixels and sample.images is not None:
+        inputs = _thumbnails(sample.images.take(problem.seen.rows))
+        size = sample.images.store.shape[1]
+        stack, z = _fit_autoencoder(problem, inputs, moves, options, size)
+        assert isinstance(stack.decoder, ImageDecoder)
+        images = _moved_images(stack.decoder, z, moves, sample.images, options)
+        sample = replace(sample, images=images)
 
-    added = n_rows + np.arange(len(sources))
-    fitting, seen = (
-        Part(np.concatenate([part.rows, added]), part.one_each)
-        for part in (problem.fitting, problem.seen)
+    def extended(part: Part) -> Part:
+        added = np.arange(n_real, len(rows))
+        return replace(part, rows=np.concatenate([part.rows, added]))
+
+    return replace(
+        problem,
+        cohort=replace(cohort, sample=sample, contrasts=cohort.roles.contrasts(sample)),
+        table=table,
+        fitting=extended(problem.fitting),
+        seen=extended(problem.seen),
     )
-    cohort = replace(cohort, sample=sample, contrasts=cohort.roles.contrasts(sample))
-    return replace(problem, cohort=cohort, table=table, fitting=fitting, seen=seen)
 
 
-def _fit_decoder(
+def _moves(problem: Problem, rng: np.random.Generator) -> _Moves:
+    """Give each group the mix of classes of the one whose rarest class is largest."""
+    cohort = problem.cohort
+    fitting = problem.fitting.rows
+    contrast = cohort.contrasts[ODDS].take(fitting)
+    members = contrast.members()
+    sizes = contrast.sizes
+    best = int(sizes.min(axis=0).argmax())
+    source_parts = [np.empty(0, dtype=np.intp)]
+    donor_parts = [np.empty(0, dtype=np.intp)]
+    for group in np.flatnonzero(sizes.sum(axis=0)):
+        own_rows = np.flatnonzero(contrast.groups.codes == group)
+        scale = min(1, (sizes[:, group] / sizes[:, best].clip(1)).max())
+        for stratum in np.flatnonzero(sizes[:, best]):
+            count = max(0, int(scale * sizes[stratum, best] - sizes[stratum, group]))
+            source_parts.append(
+                rng.choice(members[stratum][best], count, replace=False)
+            )
+            donor_parts.append(rng.choice(own_rows, count))
+    sources = fitting[np.concatenate(source_parts)]
+    donors = fitting[np.concatenate(donor_parts)]
+    assert cohort.roles.sensitive is not None
+    groups = torch.from_numpy(cohort.roles.sensitive.features(cohort.sample.sensitive))
+    return _Moves(sources, donors, groups[sources], groups[donors])
+
+
+def _regrouped(cohort: Cohort, rows: Rows, donors: Rows) -> Sample:
+    """These rows, each with its donor's S and with as much of P as S settles."""
+    real = cohort.sample
+    assert real.sensitive is not None
+    assert cohort.roles.sensitive is not None
+    sample = real.take(rows)
+    sensitive = real.sensitive.take(donors).set_axis(sample.X.index)
+    if real.private is None or sample.private is None:
+        return replace(sample, sensitive=sensitive)
+    groups = cohort.roles.sensitive.groups(real.sensitive)
+    private = sample.private.copy()
+    for at, (_, column) in enumerate(real.private.items()):
+        is_in_s = any(column.equals(each) for _, each in real.sensitive.items())
+        if is_in_s or _follows_groups(column, groups):
+            private.isetitem(at, column.array.take(donors))
+    return replace(sample, sensitive=sensitive, private=private)
+
+
+def _follows_groups(column: pd.Series, groups: Groups) -> bool:
+    """Whether each group has one value, as when the column is S in other words."""
+    known = groups.codes != UNKNOWN
+    return bool(column[known].groupby(groups.codes[known]).nunique().max() <= 1)
+
+
+def _fit_autoencoder(
     problem: Problem,
     inputs: NDArray[np.float32],
-    sources: Rows,
+    moves: _Moves,
     options: Options,
-    image_size: int | None = None,
-) -> tuple[Predictor | ImageDecoder | None, Tensor]:
-    """A decoder that is given the group, and the Z of `sources`. With an `image_size` it draws the images."""
-    # Strong compression leaves the group to the decoder's other input.
-    objective = Objective(
-        beta3=60 / image_size**2 if image_size else 1.0,
-        decoder_given="sensitive",
-        odds=30,
-    )
-    own = replace(
+    image_size: int = 0,
+) -> tuple[Stack, Tensor]:
+    """A stack whose decoder is given the group, and the Z of the rows to move.
+
+    With an `image_size`, the decoder draws the images.
+    """
+    weight = _IMAGE_WEIGHT / image_size**2 if image_size else _TABLE_WEIGHT
+    objective = Objective(beta3=weight, decoder_given="sensitive", odds=_LEAK_WEIGHT)
+    # The user's sizes and schedule are for the encoder that comes afterwards.
+    options = replace(
         options,
         latent_dim=None,
         hidden=None,
@@ -109,136 +178,97 @@ def _fit_decoder(
         learning_rate=None,
         patience=None,
     )
+    balanced = _balanced(problem)
     setup = set_up(
         [objective],
-        _balanced(problem),
+        balanced,
         inputs,
-        own,
-        [100],
-        16,
+        options,
+        defaults.HIDDEN,
+        _LATENT,
         "relu",
-        decoded_size=image_size or 0,
+        decoded_size=image_size,
     )
     if image_size:
-        setup = with_images(setup, _balanced(problem))
-    schedule = replace(
-        schedule_for(
-            own, len(setup.fitting["inputs"]), 64 if image_size else 256, 400, 3e-3
-        ),
-        anneal=True,
-    )
-    stack = train(
+        setup = with_images(setup, balanced)
+    batch_size = THESIS_BATCH if image_size else _TABLE_BATCH
+    schedule = schedule_for(options, len(setup.fitting), batch_size, _STEPS, _RATE)
+    trained = train(
         setup.stack(),
         setup.loss,
         setup.fitting,
         None,
-        schedule,
+        replace(schedule, anneal=True),
         options.seed,
         options.progress,
-    ).stack.cpu()
-    z = stack.encode(
-        torch.from_numpy(inputs[np.searchsorted(problem.seen.rows, sources)])
-    ).mean
-    return stack.decoder, z
-
-
-def _pairs(problem: Problem, rng: np.random.Generator) -> tuple[Rows, Rows]:
-    """Rows to move, and a row of the group that each moves to, so that all groups share the best mix of classes."""
-    contrast = problem.cohort.contrasts[ODDS].take(problem.fitting.rows)
-    members, sizes = contrast.members(), contrast.sizes
-    model = int(sizes.min(axis=0).argmax())
-    sources, donors = [np.empty(0, dtype=np.intp)], [np.empty(0, dtype=np.intp)]
-    for group in np.flatnonzero(sizes.sum(axis=0)):
-        scale = (sizes[:, group] / sizes[:, model].clip(1)).max()
-        for stratum in np.flatnonzero(sizes[:, model]):
-            count = int(min(scale, 1) * sizes[stratum, model] - sizes[stratum, group])
-            sources.append(
-                rng.choice(members[stratum][model], max(0, count), replace=False)
-            )
-            donors.append(
-                rng.choice(
-                    np.flatnonzero(contrast.groups.codes == group), max(0, count)
-                )
-            )
-    return problem.fitting.rows[np.concatenate(sources)], problem.fitting.rows[
-        np.concatenate(donors)
-    ]
+    )
+    stack = trained.stack.cpu()
+    source_inputs = inputs[np.searchsorted(problem.seen.rows, moves.sources)]
+    return stack, stack.encode(torch.from_numpy(source_inputs)).mean
 
 
 def _balanced(problem: Problem) -> Problem:
-    """Rows in which the group says nothing of the class, or the decoder would change the class with the group."""
-    contrast, rng = (
-        problem.cohort.contrasts[ODDS].take(problem.fitting.rows),
-        np.random.default_rng(0),
-    )
+    """The problem with fitting rows in which the group says nothing of the class.
+
+    Otherwise the decoder would change the class along with the group.
+    """
+    contrast = problem.cohort.contrasts[ODDS].take(problem.fitting.rows)
     sizes = contrast.sizes
     is_shared = sizes[:, sizes.any(axis=0)].all(axis=1)
     if not is_shared.any():
         return problem
     shares = sizes[is_shared].sum(axis=0) / sizes[is_shared].sum()
+    rng = np.random.default_rng(0)
     drawn = [
         rng.choice(rows, round(share * sizes[stratum].sum()))
         for stratum in np.flatnonzero(is_shared)
         for rows, share in zip(contrast.members()[stratum], shares, strict=True)
     ]
-    return replace(
-        problem,
-        fitting=replace(
-            problem.fitting, rows=problem.fitting.rows[np.concatenate(drawn)]
-        ),
-    )
+    rows = problem.fitting.rows[np.concatenate(drawn)]
+    return replace(problem, fitting=replace(problem.fitting, rows=rows))
 
 
 def _thumbnails(images: Pixels) -> NDArray[np.float32]:
-    chunks = (
-        torch.from_numpy(images[start : start + _CHUNK])
-        for start in range(0, len(images), _CHUNK)
-    )
-    return torch.cat(
-        [
-            adaptive_avg_pool2d(chunk.permute(0, 3, 1, 2) / 64 - 2, _THUMBNAIL).flatten(
-                1
-            )
-            for chunk in chunks
-        ]
-    ).numpy()
+    """(images, values), from -2 to 2 like standardised columns."""
+    parts = []
+    for start in range(0, len(images), _CHUNK):
+        pixels = torch.from_numpy(images[start : start + _CHUNK]).permute(0, 3, 1, 2)
+        parts.append(adaptive_avg_pool2d(pixels / 64 - 2, _THUMBNAIL).flatten(1))
+    return torch.cat(parts).numpy()
 
 
 @torch.no_grad()
-def _move_rows(
-    decoder: Predictor, z: Tensor, own: Tensor, other: Tensor, table: Table
-) -> None:
+def _move_rows(decoder: Predictor, z: Tensor, moves: _Moves, table: Table) -> None:
+    """In place. A category changes only where the decoder's best guess does."""
     widths = [decoder.outputs.n_numbers, *decoder.outputs.class_counts]
-    before, after = (
-        decoder.layers(with_given(z, given.nan_to_num()))[0].T.split(widths, dim=1)
-        for given in (own, other)
-    )
-    table.numbers[:] += (after[0] - before[0]).numpy()
-    for codes, old, new in zip(table.codes.T, before[1:], after[1:], strict=True):
+
+    def decoded(group: Tensor) -> tuple[Tensor, ...]:
+        outputs = decoder.layers(with_given(z, group.nan_to_num()))[0]
+        return tuple(outputs.T.split(widths, dim=1))
+
+    old_numbers, *old_logits = decoded(moves.own_group)
+    new_numbers, *new_logits = decoded(moves.new_group)
+    table.numbers[:] += (new_numbers - old_numbers).numpy()
+    for codes, old, new in zip(table.codes.T, old_logits, new_logits, strict=True):
         codes[:] = np.where(old.argmax(1) == new.argmax(1), codes, new.argmax(1))
 
 
 @torch.no_grad()
 def _moved_images(
-    decoder: ImageDecoder,
-    z: Tensor,
-    own: Tensor,
-    other: Tensor,
-    images: Pixels,
-    options: Options,
+    decoder: ImageDecoder, z: Tensor, moves: _Moves, images: Pixels, options: Options
 ) -> Pixels:
     """A copy of `images` whose last rows are moved."""
     store = new_store(len(images), images.store.shape[1], options.work_dir)
     for start in range(0, len(images), _CHUNK):
         store[start : start + _CHUNK] = images[start : start + _CHUNK]
-    moved, identity = store[-len(own) :], images.identity.copy()
-    for start in range(0, len(own), _CHUNK):
+    moved = store[-len(moves.sources) :]
+    for start in range(0, len(moved), _CHUNK):
         rows = slice(start, start + _CHUNK)
-        before, after = (
-            decoder.logits(z[..., rows], given[rows])[0].sigmoid().numpy()
-            for given in (own, other)
-        )
-        moved[rows] = (moved[rows] + 255 * (after - before)).round().clip(0, 255)
-    # The moved images must not be taken for their originals by the cache of embeddings.
-    identity[-len(own) :] = [identify(square) for square in moved]
+        before = decoder.logits(z[..., rows], moves.own_group[rows])[0].sigmoid()
+        after = decoder.logits(z[..., rows], moves.new_group[rows])[0].sigmoid()
+        change = 255 * (after - before).numpy()
+        moved[rows] = (moved[rows] + change).round().clip(0, 255)
+    # The cache of embeddings must not take the moved images for their originals.
+    identity = images.identity.copy()
+    identity[-len(moved) :] = [identify(square) for square in moved]
     return Pixels(store, np.arange(len(store)), identity)
