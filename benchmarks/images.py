@@ -11,6 +11,7 @@ from torchvision import transforms
 import fairneck as fn
 from benchmarks.common import measured, timed
 from benchmarks.peers import PlainRFIB, Rows, train_plainly
+from fairneck.models.images import DEFAULT_BACKBONE
 from fairneck.neural import backbone, published
 
 
@@ -111,7 +112,7 @@ def alpha_sweep(data):
 
 def backbones(data):
     """Accuracy on a fifth of the training rows; the test rows are not used."""
-    for name in (backbone.DEFAULT_BACKBONE, "resnet50.a1_in1k", "resnet18.a1_in1k"):
+    for name in (DEFAULT_BACKBONE, "resnet50.a1_in1k", "resnet18.a1_in1k"):
         row = {"backbone": name}
         for folder, target in (("utkface", "gender"), ("celeba", "old")):
             table = pd.read_csv(data / folder / "train.csv").sample(

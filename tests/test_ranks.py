@@ -17,6 +17,7 @@ import fairneck as fn
 from fairneck.cli.app import main
 from fairneck.neural import backbone as backbone_module
 from fairneck.neural import checkpoints
+from fairneck.neural.pretrained import pretrained
 
 
 def fit(backbone, **settings):
@@ -119,7 +120,7 @@ def test_two_ranks_train_as_one_process_does(backbone, tmp_path, monkeypatch):
     monkeypatch.setattr(backbone_module, "_gains_from_bfloat16", lambda _: False)
     alone, first = (
         fit(backbone).fitted_,
-        backbone_module.pretrained(backbone, 16, None).state_dict(),
+        pretrained(backbone, 16, None).state_dict(),
     )
     for name, losses in alone.history.items():
         np.testing.assert_allclose(saved["rank0"].history[name], losses, rtol=1e-3)

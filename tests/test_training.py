@@ -66,18 +66,10 @@ def test_a_member_that_diverges_does_not_harm_the_others(people):
     )
 
 
-def test_the_wide_product_matches_a_plain_layer_in_value_and_gradient():
-    layer = StackedMLP([200, 64], seeds=[0, 1, 2])
-    rows = torch.randn(
-        300, 200, generator=torch.Generator().manual_seed(0), requires_grad=True
-    )
-    fast, plain = layer(rows), layer.weight0 @ rows.T + layer.bias0
-    torch.testing.assert_close(fast, plain)
-    gradients = [
-        torch.autograd.grad(each.square().mean(), [rows, *layer.parameters()])
-        for each in (fast, plain)
-    ]
-    torch.testing.assert_close(*gradients)
+def test_shared_rows_give_what_a_copy_for_each_model_does():
+    layer = StackedMLP([20, 8, 4], seeds=[0, 1, 2])
+    rows = torch.randn(30, 20, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(layer(rows), layer(rows.T.expand(3, -1, -1)))
 
 
 @pytest.mark.parametrize("alike", [None, torch.arange(1003).flip(0)])

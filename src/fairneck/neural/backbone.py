@@ -1,12 +1,10 @@
 """From pixels to embeddings, through a timm network or unchanged."""
 
 import hashlib
-import json
-import os
+import math
 import warnings
 from contextlib import nullcontext
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,19 +12,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fairneck.data.images import MAX_SIZE, Pixels
-from fairneck.errors import InputError
-from fairneck.models.images import DEFAULT_BACKBONE, Architecture
+from fairneck.data.images import Pixels
+from fairneck.models.images import Architecture
 from fairneck.neural import ranks
 from fairneck.progress import counted
 
-DEFAULT_SIZE = 126
 RAW_PIXELS = "pixels"
-_MOST_RAW_SIZE = 64
+# A GPU needs many images to be kept busy. A CPU does not, and few take less memory.
+_LARGE_BATCH = 256
+_SMALL_BATCH = 16
 
 
 class Backbone(nn.Module):
-    """Takes uint8 (images, size, size, 3), which is already the channels-last layout."""
+    """Takes uint8 (images, size, size, 3), which is the channels-last layout."""
 
     def __init__(
         self, architecture: Architecture, network: nn.Module | None = None
@@ -36,7 +34,7 @@ class Backbone(nn.Module):
         self.network = (network or _empty_network(architecture)).to(
             memory_format=torch.channels_last
         )
-        # While it is fine-tuned under torchrun, each rank embeds its share of a batch.
+        # While it is fine-tuned under torchrun, each rank embeds a share of a batch.
         self.is_shared = False
         self.eval()
 
@@ -48,12 +46,11 @@ class Backbone(nn.Module):
 
     @property
     def is_transformer(self) -> bool:
-        """Transformers lose their pretraining at learning rates that suit convolutional networks."""
         return any("attn" in name for name, _ in self.named_modules())
 
     @cached_property
     def digest(self) -> bytes:
-        """Of the weights as they are when it is first read. Fine-tuning works on a fresh `Backbone`."""
+        """Of the weights when it is first read. Fine-tuning takes a new `Backbone`."""
         hashed = hashlib.sha256(repr(self.architecture).encode())
         for values in self.state_dict().values():
             hashed.update(values.numpy().tobytes())
@@ -67,20 +64,15 @@ class Backbone(nn.Module):
         return self._features(pixels, mixed_precision)
 
     def _features(self, pixels: Tensor, mixed_precision: bool) -> Tensor:
-        mean, scale = (
-            torch.tensor(each, device=pixels.device)
-            for each in (self.architecture.mean, self.architecture.scale)
-        )
-        values = (
-            pixels.float() if len(mean) == 3 else pixels.float().mean(-1, keepdim=True)
-        )
+        device = pixels.device
+        mean = torch.tensor(self.architecture.mean, device=device)
+        scale = torch.tensor(self.architecture.scale, device=device)
+        values = pixels.float()
+        if len(mean) != 3:
+            values = values.mean(-1, keepdim=True)
         values = (values / 255 - mean).div_(scale).permute(0, 3, 1, 2)
-        halved = mixed_precision and _gains_from_bfloat16(pixels.device)
-        with (
-            torch.autocast(pixels.device.type, torch.bfloat16)
-            if halved
-            else nullcontext()
-        ):
+        halved = mixed_precision and _gains_from_bfloat16(device)
+        with torch.autocast(device.type, torch.bfloat16) if halved else nullcontext():
             embeddings: Tensor = self.network(values)
         return embeddings.float()
 
@@ -88,19 +80,15 @@ class Backbone(nn.Module):
     def embed(
         self, pixels: Pixels, device: torch.device, progress: bool = False
     ) -> NDArray[np.float32]:
-        batch = (
-            256 if device.type == "cuda" or self.architecture.name == RAW_PIXELS else 16
-        )
+        is_cheap = device.type == "cuda" or self.architecture.name == RAW_PIXELS
+        size = _LARGE_BATCH if is_cheap else _SMALL_BATCH
+        n_batches = math.ceil(len(pixels) / size)
+        parts = []
         self.eval().to(device)
         try:
-            parts = [
-                self(
-                    torch.from_numpy(pixels[at * batch : (at + 1) * batch]).to(device)
-                ).cpu()
-                for at in counted(
-                    -(-len(pixels) // batch), "Embedding batches of images", progress
-                )
-            ]
+            for at in counted(n_batches, "Embedding batches of images", progress):
+                batch = torch.from_numpy(pixels[at * size : (at + 1) * size])
+                parts.append(self(batch.to(device)).cpu())
         finally:
             self.cpu()
         return torch.cat(parts).numpy()
@@ -109,7 +97,7 @@ class Backbone(nn.Module):
         """The float32 network as an ONNX graph."""
         size = self.architecture.size
         with warnings.catch_warnings():
-            # The exporter warns of its own deprecations, which a user can do nothing about.
+            # The exporter warns of its own deprecations, which a user cannot mend.
             warnings.simplefilter("ignore")
             program = torch.onnx.export(
                 self,
@@ -123,82 +111,12 @@ class Backbone(nn.Module):
         return program.model_proto.graph
 
 
-def pretrained(
-    source_name: str | os.PathLike[str] | None, size: int | None, first: Any
-) -> Backbone:
-    """A timm model by name or from a folder, or "pixels". `first` is the first image, whose shape that one takes."""
-    name = None if source_name is None else os.fspath(source_name)
-    if size is not None and not 8 <= size <= (
-        _MOST_RAW_SIZE if name == RAW_PIXELS else MAX_SIZE
-    ):
-        raise InputError(
-            f"image_size must be from 8 to {MAX_SIZE} ({_MOST_RAW_SIZE} for raw pixels), not {size}."
-        )
-    if name == RAW_PIXELS:
-        shape = getattr(first, "shape", (32, 32, 3))
-        channels = 1 if len(shape) == 2 or 1 in shape else 3
-        return Backbone(
-            Architecture(
-                name,
-                {},
-                size or min(shape[1], _MOST_RAW_SIZE),
-                [0.0] * channels,
-                [1.0] * channels,
-            )
-        )
-    import timm  # Takes seconds, and tables never need it.
-
-    name, size = (
-        name or DEFAULT_BACKBONE,
-        size or (DEFAULT_SIZE if name in (None, DEFAULT_BACKBONE) else None),
-    )
-    source = f"local-dir:{name}" if Path(name).is_dir() else name
-    try:
-        configuration: Any
-        arguments: dict[str, Any] = {}
-        if source != name:
-            configuration = timm.create_model(source).pretrained_cfg
-            arguments = (
-                json.loads(Path(name, "config.json").read_bytes()).get("model_args")
-                or {}
-            )
-        elif registered := timm.models.get_pretrained_cfg(name):
-            configuration = registered.to_dict()
-        else:
-            raise ValueError("timm has no such model.")
-        if configuration.get("fixed_input_size"):
-            arguments["img_size"] = size = size or configuration["input_size"][-1]
-        arguments.pop("num_classes", None)
-        network = timm.create_model(source, pretrained=True, num_classes=0, **arguments)
-        own: Any = network.pretrained_cfg
-        backbone = Backbone(
-            Architecture(
-                own["architecture"],
-                arguments,
-                size or 128,
-                list(own["mean"]),
-                list(own["std"]),
-            ),
-            network,
-        )
-        if backbone.width < 1:
-            raise ValueError("It has no features.")
-    except (
-        Exception
-    ) as error:  # timm and the hub raise many kinds, and all mean the same to the user.
-        raise InputError(
-            f"The backbone {name!r} cannot be loaded{f' at {size} pixels' if size else ''}: {str(error)[:200]} Give a "
-            "timm name such as resnet50.a1_in1k, or a folder with timm's config.json and model.safetensors."
-        ) from error
-    return backbone
-
-
 def _empty_network(architecture: Architecture) -> nn.Module:
     if architecture.name == RAW_PIXELS:
         return nn.Flatten()
     import timm
 
-    # timm would follow a hub address or a checkpoint path, and a model file must not make it.
+    # A model file must not make timm follow a hub address or a checkpoint path.
     takes_paths = any(
         word in key
         for key in architecture.arguments

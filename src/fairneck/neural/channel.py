@@ -13,7 +13,7 @@ LOG2_E = 1 / math.log(2)
 
 @dataclass(frozen=True)
 class Channel:
-    """Both tensors are (models, latent, rows). Rows come last so that every reduction is vectorised."""
+    """Both tensors are (models, latent, rows). With rows last, sums are vectorised."""
 
     mean: Tensor
     log_variance: Tensor
@@ -25,13 +25,15 @@ class Channel:
         return torch.addcmul(self.mean, (self.log_variance / 2).exp(), noise)
 
     def log_density(self, z: Tensor) -> Tensor:
-        """Of each row's Gaussian at that row's `z`, up to a constant: (models, rows)."""
-        return (
-            (z - self.mean).square() * (-self.log_variance).exp() + self.log_variance
-        ).sum(1) / -2
+        """(models, rows): each row's Gaussian at that row's `z`, up to a constant."""
+        squares = (z - self.mean).square() * (-self.log_variance).exp()
+        return (squares + self.log_variance).sum(1) / -2
 
     def natural_parameters(self) -> Tensor:
-        """(models, 2 latent + 1, rows). `statistics(z) @ this` is log2 K(z | row), up to a constant."""
+        """(models, 2 latent + 1, rows).
+
+        `statistics(z) @ this` is log2 K(z | row), up to a constant.
+        """
         precision = (-self.log_variance).exp()
         pull = self.mean * precision
         offset = (pull * self.mean + self.log_variance).sum(1, keepdim=True)
@@ -45,6 +47,9 @@ class Channel:
 
 
 def statistics(points: Tensor) -> Tensor:
-    """From (models, latent, points) to (models, points, 2 latent + 1). Base 2, as exp2 is the faster exp."""
+    """From (models, latent, points) to (models, points, 2 latent + 1).
+
+    They are scaled for base 2, as exp2 is faster than exp.
+    """
     parts = [-points.square() / 2, points, torch.full_like(points[:, :1], -0.5)]
     return (torch.cat(parts, dim=1) * LOG2_E).mT.contiguous()

@@ -1,14 +1,17 @@
-"""Embed each image once per backbone: the results are kept in memory, and in the work folder if there is one."""
+"""Embed each image once per backbone.
+
+The results are kept in memory, and in the work folder if there is one.
+"""
 
 import secrets
 from collections import OrderedDict
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
-import torch
 from numpy.typing import NDArray
 
 from fairneck.data.images import Pixels
@@ -18,65 +21,70 @@ from fairneck.neural.backbone import RAW_PIXELS, Backbone
 from fairneck.neural.devices import device_named
 from fairneck.options import Options
 
+# 512 MB holds the default backbone's embeddings of about 350,000 images.
 _MEMORY_BYTES = 1 << 29
+# A run that is stopped loses the work on at most this many images.
 _SHARD_IMAGES = 8192
+
+# Embeddings, by the backbone's digest followed by the image's identity.
+_Cache = dict[bytes, NDArray[np.float32]]
 _remembered: OrderedDict[bytes, NDArray[np.float32]] = OrderedDict()
 
 
 def embedded(sample: Sample, backbone: Backbone, options: Options) -> Sample:
     """The sample with its images' embeddings as X."""
     assert sample.images is not None
-    values = _embeddings(
-        backbone,
-        sample.images,
-        device_named(options.device),
-        options.work_dir,
-        options.progress,
-    )
+    values = _embeddings(backbone, sample.images, options)
     return replace(sample, X=pd.DataFrame(values, index=sample.X.index, copy=False))
 
 
 def _embeddings(
-    backbone: Backbone,
-    pixels: Pixels,
-    device: torch.device,
-    folder: Path | None,
-    progress: bool,
+    backbone: Backbone, pixels: Pixels, options: Options
 ) -> NDArray[np.float32]:
+    device = device_named(options.device)
     if backbone.architecture.name == RAW_PIXELS:
         return backbone.embed(pixels, device)
-    model = backbone.digest
-    keys = [model + words.tobytes() for words in pixels.identity]
+    keys = _keys(backbone, pixels.identity)
     found = {key: _remembered[key] for key in keys if key in _remembered}
-    shards = None if folder is None else folder / f"embeddings-{model.hex()}"
-    for path in (
-        shards.glob("[!.]*.safetensors")
-        if shards and len(found) < len(set(keys))
-        else ()
-    ):
-        shard = safetensors.numpy.load_file(path)
-        found |= {
-            model + words.tobytes(): values
-            for words, values in zip(shard["identity"], shard["values"], strict=True)
-        }
-    missing = np.array(
-        list({key: row for row, key in enumerate(keys) if key not in found}.values()),
-        dtype=np.intp,
-    )
+    folder = None
+    if options.work_dir is not None:
+        folder = options.work_dir / f"embeddings-{backbone.digest.hex()}"
+        if len(found) < len(set(keys)):
+            found |= _read_shards(folder, backbone)
+    # One row for each missing image, however often it occurs.
+    row_of = {key: row for row, key in enumerate(keys) if key not in found}
+    missing = np.array(list(row_of.values()), dtype=np.intp)
     for start in range(0, len(missing), _SHARD_IMAGES):
-        rows = missing[start : start + _SHARD_IMAGES]
-        values = backbone.embed(pixels.take(rows), device, progress)
-        found |= {
-            keys[row]: embedding for row, embedding in zip(rows, values, strict=True)
-        }
-        if shards:
-            with replacing(shards / f"{secrets.token_hex(8)}.safetensors") as draft:
-                safetensors.numpy.save_file(
-                    {"identity": pixels.identity[rows], "values": values}, draft
-                )
-    result = np.stack([found[key] for key in keys])
-    room = _MEMORY_BYTES // result[0].nbytes
+        some = pixels.take(missing[start : start + _SHARD_IMAGES])
+        values = backbone.embed(some, device, options.progress)
+        found |= zip(_keys(backbone, some.identity), values, strict=True)
+        if folder is not None:
+            _write_shard(folder, {"identity": some.identity, "values": values})
+    _remember(keys, found)
+    return np.stack([found[key] for key in keys])
+
+
+def _keys(backbone: Backbone, identity: NDArray[np.uint32]) -> list[bytes]:
+    return [backbone.digest + words.tobytes() for words in identity]
+
+
+def _read_shards(folder: Path, backbone: Backbone) -> _Cache:
+    found: _Cache = {}
+    # A name with a leading dot is a draft.
+    for path in folder.glob("[!.]*.safetensors"):
+        shard = safetensors.numpy.load_file(path)
+        found |= zip(_keys(backbone, shard["identity"]), shard["values"], strict=True)
+    return found
+
+
+def _write_shard(folder: Path, shard: dict[str, NDArray[Any]]) -> None:
+    with replacing(folder / f"{secrets.token_hex(8)}.safetensors") as draft:
+        safetensors.numpy.save_file(shard, draft)
+
+
+def _remember(keys: list[bytes], found: _Cache) -> None:
+    """Keep as many as there is room for, and forget the oldest."""
+    room = _MEMORY_BYTES // found[keys[0]].nbytes
     _remembered.update((key, found[key]) for key in keys[:room])
     while len(_remembered) > room:
         _remembered.popitem(last=False)
-    return result

@@ -1,4 +1,7 @@
-"""From trained networks to the plain weights of a fitted model. Heads, adversaries and table decoders stay behind."""
+"""From trained networks to the plain weights of a fitted model.
+
+Heads, adversaries and the decoders of tables stay behind.
+"""
 
 import os
 from typing import Any
@@ -13,8 +16,9 @@ from fairneck.models.features import Features
 from fairneck.models.gaussian import GaussianEncoder, Layer
 from fairneck.models.images import ImageReader, Painter, Weights
 from fairneck.models.scores import Scorer
-from fairneck.neural.backbone import Backbone, pretrained
+from fairneck.neural.backbone import Backbone
 from fairneck.neural.image_decoder import ImageDecoder
+from fairneck.neural.pretrained import pretrained
 from fairneck.neural.stack import Stack
 from fairneck.objectives.settings import Objective
 
@@ -28,6 +32,12 @@ def frozen_encoder(
         Layer(weight.T.copy(), bias[:, 0])
         for weight, bias in zip(weights[::2], weights[1::2], strict=True)
     ]
+    log_variance = None
+    if shape.n_inner:
+        log_variance = _array(stack.log_variance[member, :, 0])
+    input_noise = None
+    if shape.noise == "additive":
+        input_noise = np.exp(_array(stack.log_input_noise[member, :, 0]))
     return GaussianEncoder(
         inputs,
         layers,
@@ -37,10 +47,8 @@ def frozen_encoder(
         float(objective.gamma),
         bool(objective.reads_sensitive),
         objective.noise,
-        _array(stack.log_variance[member, :, 0]) if shape.n_inner else None,
-        np.exp(_array(stack.log_input_noise[member, :, 0]))
-        if shape.noise == "additive"
-        else None,
+        log_variance,
+        input_noise,
     )
 
 

@@ -13,64 +13,55 @@ from fairneck.neural.layers import StackedMLP
 from fairneck.neural.predictor import Outputs, unit_mean, usable_rows, with_given
 from fairneck.neural.rows import Batch
 
+# Images are drawn this many at a time, which bounds the activations' memory.
 _PAINTED_ROWS = 256
+# The widths are small, since a decoder sees only the few dimensions of Z.
 _HIDDEN = 256
 _FIRST_CHANNELS = 32
 # Each stage's output channels, and how much it enlarges the image.
 _STAGES = ((32, 2), (16, 2), (3, 4))
+_ENLARGEMENT = math.prod(factor for _, factor in _STAGES)
+_KERNEL = 3
+# Far beyond any member's seed, so that no two layers start from the same one.
+_STAGE_SEED_STEP = 1 << 40
 
 
 class ImageDecoder(nn.Module):
-    """Two linear layers and three convolutions, as in the thesis. Convolving before enlarging keeps it cheap."""
+    """Two linear layers and three convolutions, as in the thesis.
+
+    Each stage convolves before it enlarges, which keeps it cheap.
+    """
 
     def __init__(self, latent: int, outputs: Outputs, seeds: Sequence[int]) -> None:
         super().__init__()
-        self.size, self.first_size = (
-            outputs.image_size,
-            math.ceil(outputs.image_size / 16),
-        )
-        self.layers = StackedMLP(
-            [latent + outputs.n_given, _HIDDEN, _FIRST_CHANNELS * self.first_size**2],
-            seeds,
-        )
-        inputs = [_FIRST_CHANNELS, *(channels for channels, _ in _STAGES)]
-        self.stages = nn.ModuleList(
-            StackedMLP(
-                [9 * inputs[at], channels * factor**2],
-                [seed + ((at + 1) << 40) for seed in seeds],
-            )
-            for at, (channels, factor) in enumerate(_STAGES)
-        )
-        with torch.no_grad():
-            for stage, (_, factor) in zip(self.stages, _STAGES, strict=True):
-                # The pixels that one cell becomes start out alike, or the picture shows a chequerboard.
-                for values in (each for each in stage.parameters() if not each.is_meta):
-                    values.copy_(
-                        2 * values[:, :: factor**2].repeat_interleave(factor**2, dim=1)
-                    )
+        self.size = outputs.image_size
+        self.first_size = math.ceil(self.size / _ENLARGEMENT)
+        n_first = _FIRST_CHANNELS * self.first_size**2
+        self.layers = StackedMLP([latent + outputs.n_given, _HIDDEN, n_first], seeds)
+        self.stages = nn.ModuleList()
+        n_inputs = _FIRST_CHANNELS
+        for number, (channels, factor) in enumerate(_STAGES, start=1):
+            own_seeds = [seed + number * _STAGE_SEED_STEP for seed in seeds]
+            self.stages.append(_stage(n_inputs, channels, factor, own_seeds))
+            n_inputs = channels
 
     def logits(self, z: Tensor, given: Tensor | None) -> Tensor:
         """From (models, latent, rows) to (models, rows, size, size, 3)."""
-        images = []
-        for member, values in enumerate(
-            self.layers(with_given(z, None if given is None else given.nan_to_num())).mT
-        ):
-            values = values.reshape(
-                -1, self.first_size, self.first_size, _FIRST_CHANNELS
-            ).permute(0, 3, 1, 2)
-            for stage, (_, factor) in zip(self.stages, _STAGES, strict=True):
-                weight, bias = (each[member] for each in stage.parameters())
-                values = pixel_shuffle(
-                    conv2d(
-                        values.relu(),
-                        weight.view(len(weight), -1, 3, 3),
-                        bias[:, 0],
-                        padding=1,
-                    ),
-                    factor,
-                )
-            images.append(values.permute(0, 2, 3, 1)[:, : self.size, : self.size])
-        return torch.stack(images)
+        if given is not None:
+            given = given.nan_to_num()
+        firsts = self.layers(with_given(z, given)).mT
+        return torch.stack([self._enlarged(at, each) for at, each in enumerate(firsts)])
+
+    def _enlarged(self, member: int, first: Tensor) -> Tensor:
+        """One member's images, from (rows, the linear layers' outputs)."""
+        values = first.reshape(-1, self.first_size, self.first_size, _FIRST_CHANNELS)
+        values = values.permute(0, 3, 1, 2)
+        for stage, (_, factor) in zip(self.stages, _STAGES, strict=True):
+            weight, bias = stage.parameters()
+            kernels = weight[member].unflatten(1, (-1, _KERNEL, _KERNEL))
+            values = conv2d(values.relu(), kernels, bias[member, :, 0], padding=1)
+            values = pixel_shuffle(values, factor)
+        return values.permute(0, 2, 3, 1)[:, : self.size, : self.size]
 
     @torch.no_grad()
     def paint(
@@ -90,8 +81,19 @@ class ImageDecoder(nn.Module):
 
     def forward(self, z: Tensor, batch: Batch) -> Tensor:
         """Binary cross-entropy summed over pixels, channels and rows."""
-        logits, pixels = self.logits(z, batch.get("decoder.given")), batch["pixels"]
-        losses = binary_cross_entropy_with_logits(
-            logits, (pixels / 255).expand_as(logits), reduction="none"
-        )
+        logits = self.logits(z, batch.get("decoder.given"))
+        wanted = (batch["pixels"] / 255).expand_as(logits)
+        losses = binary_cross_entropy_with_logits(logits, wanted, reduction="none")
         return losses.sum((2, 3, 4)) @ batch["decoder.weights"]
+
+
+@torch.no_grad()
+def _stage(n_inputs: int, channels: int, factor: int, seeds: list[int]) -> StackedMLP:
+    """The weights of a convolution that makes `factor`² pixels of each cell."""
+    n_pixels = factor**2
+    stage = StackedMLP([_KERNEL**2 * n_inputs, channels * n_pixels], seeds)
+    for values in stage.parameters():
+        if not values.is_meta:
+            # A cell's pixels start out alike, or the picture shows a chequerboard.
+            values.copy_(2 * values[:, ::n_pixels].repeat_interleave(n_pixels, dim=1))
+    return stage

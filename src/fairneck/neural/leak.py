@@ -6,64 +6,77 @@ from torch.nn.functional import one_hot
 
 from fairneck.neural.channel import Channel, statistics
 
-# A cell with few rows in the batch has a noisy density; its say grows as n / (n + this).
-_HALF_SAY_ROWS = 8.0
+# A cell with few rows in the batch has a noisy density, so it weighs n / (n + this).
+_HALF_WEIGHT_ROWS = 8.0
+# The kernel's floor, in base 2. Subnormal numbers would slow the products down.
+_LEAST_LOG_KERNEL = -40
+# Keeps a point that no group of a stratum reaches from dividing by zero.
+_LEAST_DENSITY = 1e-4
+# MMD compares every pair of rows, so it reads only this many of a batch.
 _MMD_ROWS = 512
 
 
 def leaks(
     channel: Channel, points: Tensor, cells: Tensor, shapes: list[tuple[int, int]]
 ) -> Tensor:
-    """The chi-squared divergence of each group's mixture from the groups' average: (models, contrasts).
+    """The chi-squared divergence of each group's mixture from the groups' average.
 
-    `points` (models, latent, points) are draws of Z from random rows of the batch. Column k of `cells` is
-    stratum * groups + group for `shapes[k]` = (strata, groups), or -1. Strata are compared each within itself.
-    The points are held fixed and weighted by importance, so the gradient reaches every row evenly.
+    The result is (models, contrasts). `points` (models, latent, points) are draws of Z
+    from random rows of the batch. They are held fixed and weighted by importance, so
+    the gradient reaches every row evenly.
+
+    With `shapes[k]` = (strata, groups), column k of `cells` is
+    stratum * groups + group, or -1. Groups are compared within each stratum.
     """
-    kernel = statistics(points.detach()) @ channel.natural_parameters()
-    kernel = (kernel - kernel.detach().amax(-1, keepdim=True)).clamp(min=-40).exp2()
+    log_kernel = statistics(points.detach()) @ channel.natural_parameters()
+    log_kernel = log_kernel - log_kernel.detach().amax(-1, keepdim=True)
+    kernel = log_kernel.clamp(min=_LEAST_LOG_KERNEL).exp2()  # (models, points, rows)
     pooled = kernel.detach().mean(-1)[..., None, None]
     members = [
         memberships(codes, strata * groups)
         for codes, (strata, groups) in zip(cells.T, shapes, strict=True)
     ]
-    sums = (kernel @ torch.cat(members, dim=1)).split(
-        [each.shape[1] for each in members], dim=-1
-    )
+    n_cells = [member.shape[1] for member in members]
+    sums = (kernel @ torch.cat(members, dim=1)).split(n_cells, dim=-1)
     divergences = []
     for total, member, shape in zip(sums, members, shapes, strict=True):
         sizes = member.sum(0).view(shape)
+        weights = sizes / (sizes + _HALF_WEIGHT_ROWS)
         density = total.unflatten(-1, shape) / (sizes.clamp(min=1) * pooled)
-        say = sizes / (sizes + _HALF_SAY_ROWS)
-        average = (density * say).sum(-1, keepdim=True) / say.sum(
-            -1, keepdim=True
-        ).clamp(min=1e-6)
-        divergence = (
-            (say * (density - average).square() / (average + 1e-4)).sum((2, 3)).mean(1)
-        )
-        # Groups that no longer overlap give it no gradient, so past half its maximum their centres are pulled too.
-        apartness = (
-            divergence.detach() - (say.sum(-1) - 1).relu().sum().clamp(min=0.5)
-        ).relu()
-        if apartness.any():
-            pull = apartness * _spread_of_centres(channel.mean, member, say)
+        average = _over_groups(density, weights)
+        terms = weights * (density - average).square() / (average + _LEAST_DENSITY)
+        divergence = terms.sum((2, 3)).mean(1)
+        # Groups that no longer overlap give no gradient. So past about half of the
+        # largest divergence their centres are pulled too, which adds no value.
+        half_largest = (weights.sum(-1) - 1).relu().sum().clamp(min=0.5)
+        excess = (divergence.detach() - half_largest).relu()
+        if excess.any():
+            pull = excess * _spread_of_centres(channel.mean, member, weights)
             divergence = divergence + pull - pull.detach()
         divergences.append(divergence)
     return torch.stack(divergences, dim=1)
 
 
-def _spread_of_centres(mean: Tensor, member: Tensor, say: Tensor) -> Tensor:
-    centres = (mean @ member / member.sum(0).clamp(min=1)).unflatten(-1, say.shape)
-    middle = (centres * say).sum(-1, keepdim=True) / say.sum(-1, keepdim=True).clamp(
-        min=1e-6
-    )
-    spread: Tensor = (say * (centres - middle).square()).sum((1, 2, 3))
+def _over_groups(values: Tensor, weights: Tensor) -> Tensor:
+    """The weighted mean over the last axis, or zero where a stratum has no rows."""
+    total = weights.sum(-1, keepdim=True).clamp(min=1e-6)
+    return (values * weights).sum(-1, keepdim=True) / total
+
+
+def _spread_of_centres(mean: Tensor, member: Tensor, weights: Tensor) -> Tensor:
+    centres = (mean @ member / member.sum(0).clamp(min=1)).unflatten(-1, weights.shape)
+    offsets = centres - _over_groups(centres, weights)
+    spread: Tensor = (weights * offsets.square()).sum((1, 2, 3))
     return spread
 
 
 def squared_mmd(z: Tensor, groups: Tensor, n_groups: int) -> Tensor:
-    """Squared maximum mean discrepancy with a Gaussian kernel, averaged over pairs of groups: (models,)."""
-    z, member = z[..., :_MMD_ROWS], memberships(groups[:_MMD_ROWS], n_groups)
+    """Each model's squared maximum mean discrepancy, averaged over pairs of groups.
+
+    `z` is (models, latent, rows). The kernel is Gaussian, with `latent` as variance.
+    """
+    z = z[..., :_MMD_ROWS]
+    member = memberships(groups[:_MMD_ROWS], n_groups)
     norms = z.square().sum(1, keepdim=True)
     kernel = ((2 * z.mT @ z - norms - norms.mT) / (2 * z.shape[1])).exp()
     present = (member.sum(0) > 0).float()

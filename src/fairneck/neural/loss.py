@@ -1,4 +1,4 @@
-"""The one loss, for every member of a stack at once."""
+"""The one loss, for every member of a stack at once. `Objective` has its formula."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fairneck.criteria import ATTACK, ODDS, PARITY, Criterion
+from fairneck.neural.channel import Channel
 from fairneck.neural.compression import INNER_DRAWS, inner_information, vamp_divergence
 from fairneck.neural.image_decoder import ImageDecoder
 from fairneck.neural.leak import leaks, squared_mmd
@@ -15,12 +16,18 @@ from fairneck.neural.rows import Batch
 from fairneck.neural.stack import Stack
 from fairneck.objectives.settings import Objective
 
-_CAPACITY_STIFFNESS = 0.15
+# The field of `Objective` that weighs each criterion's leak.
 LEAK_WEIGHTS = {PARITY: "parity", ODDS: "odds", ATTACK: "privacy"}
+# Each nat over the capacity costs about this share of all the errors, so the cap binds
+# whatever their scale.
+_CAPACITY_STIFFNESS = 0.15
+# The leak is read at this many draws of Z. More dimensions need more to cover them.
+_POINTS_IN_A_PLANE = 64
+_POINTS_IN_MORE_DIMENSIONS = 128
 
 
 class Loss:
-    """The members' objectives as tensors. They must agree on the switches, and may differ in the numbers."""
+    """The members' objectives as tensors. The first one's structure stands for all."""
 
     def __init__(
         self,
@@ -28,43 +35,37 @@ class Loss:
         contrasts: dict[Criterion, tuple[int, int]],
         device: torch.device,
     ) -> None:
-        """`contrasts` gives the (strata, groups) of each column of the batch's "cells"."""
-        self.objectives, self.contrasts, self.device = (
-            list(objectives),
-            contrasts,
-            device,
-        )
+        """`contrasts` has the (strata, groups) of each column of a batch's "cells"."""
+        self.objectives = list(objectives)
+        self.contrasts = contrasts
+        self.device = device
+        self.structure = objectives[0].structure
 
-        def column(name: str) -> Tensor:
-            return torch.tensor(
-                [float(getattr(each, name)) for each in objectives], device=device
-            )
+        def weights(name: str, dtype: torch.dtype = torch.float32) -> Tensor:
+            values = [float(getattr(each, name)) for each in objectives]
+            return torch.tensor(values, dtype=torch.float64, device=device).to(dtype)
 
-        alpha = torch.tensor(
-            [float(each.alpha) for each in objectives], dtype=torch.float64
-        )[:, None, None]
-        self.orders, self._zeros = (
-            Orders.of(alpha.to(device), torch.float32),
-            torch.zeros(len(objectives), device=device),
-        )
-        self.beta1, self.beta2, self.beta3, self.mmd = map(
-            column, ("beta1", "beta2", "beta3", "mmd")
-        )
-        self.adversary = column("adversary")
-        self.capacity = (
-            column("capacity") if any(each.capacity for each in objectives) else None
-        )
-        self.has_mmd = any(each.mmd for each in objectives)
-        weights = [column(LEAK_WEIGHTS[field]) for field in contrasts]
-        self.leak_weights = (
-            torch.stack(weights, dim=1) if weights else torch.zeros(len(objectives), 0)
-        )
+        alpha = weights("alpha", torch.float64)[:, None, None]
+        self.orders = Orders.of(alpha, torch.float32)
+        self.beta1 = weights("beta1")
+        self.beta2 = weights("beta2")
+        self.beta3 = weights("beta3")
+        self.mmd = weights("mmd")
+        self.adversary = weights("adversary")
+        self.capacity = weights("capacity")
+        # (models, contrasts). Dual ascent changes these during training.
+        self.leak_weights = torch.zeros(len(objectives), 0)
+        if contrasts:
+            columns = [weights(LEAK_WEIGHTS[criterion]) for criterion in contrasts]
+            self.leak_weights = torch.stack(columns, dim=1)
         self.has_leak = bool(self.leak_weights.any())
+        self.has_mmd = bool(self.mmd.any())
+        self.has_capacity = bool(self.capacity.any())
+        self._zeros = torch.zeros(len(objectives), device=device)
 
     def select(self, members: Sequence[int]) -> "Loss":
-        loss = Loss(
-            [self.objectives[member] for member in members], self.contrasts, self.device
-        )
+        objectives = [self.objectives[member] for member in members]
+        loss = Loss(objectives, self.contrasts, self.device)
         loss.leak_weights = self.leak_weights[list(members)]
         return loss
 
@@ -75,31 +76,54 @@ class Loss:
 
         `batch` is some rows of `prepared`, and `noise` is from `draw_noise`.
         """
-        shape = stack.shape
+        channel, z, compression = self._encode(stack, batch, noise)
+        errors = self._errors(stack, z, batch)
+        penalty = compression.square() if self.structure.squared else compression
+        total = errors + penalty
+        if self.has_capacity:
+            total = total + self._capacity_term(compression, errors)
+        if stack.adversary is not None:
+            total = total + self._adversary_term(stack.adversary, z, batch, leak_share)
+        if self.has_leak:
+            total = total + leak_share * self._leak_term(channel, z, batch)
+        if self.has_mmd:
+            groups = batch["cells"][:, list(self.contrasts).index(PARITY)]
+            _, n_groups = self.contrasts[PARITY]
+            total = total + self.mmd * squared_mmd(z, groups, n_groups)
+        return total, errors
+
+    def _encode(
+        self, stack: Stack, batch: Batch, noise: Tensor
+    ) -> tuple[Channel, Tensor, Tensor]:
+        """The channel, a draw of Z from it, and each member's compression per row."""
         inputs = stack.inputs_of(batch)
-        inner = (
-            noise[shape.latent :].unflatten(0, (INNER_DRAWS, -1))
-            if shape.n_inner
-            else None
-        )
-        channel = stack(inputs, None if inner is None else inner[0])
-        z = channel.sample(noise if inner is None else noise[: shape.latent])
-        if shape.n_pseudo_inputs:
-            divergence = vamp_divergence(channel, z, stack.vamp_prior())
+        if stack.shape.n_inner:
+            inner = noise[stack.shape.latent :].unflatten(0, (INNER_DRAWS, -1))
+            channel = stack(inputs, inner[0])
+            z = channel.sample(noise[: stack.shape.latent])
+            nats = self._divergence(stack, channel, z, batch)
+            nats = nats - inner_information(stack, inputs, channel, z, inner[1:])
         else:
-            mean = (
-                channel.mean
-                if stack.prior is None
-                else channel.mean - stack.prior(batch["prior.given"])
-            )
-            divergence = renyi_sums(mean, channel.log_variance, self.orders, axis=1)
-        if inner is not None:
-            divergence = divergence - inner_information(
-                stack, inputs, channel, z, inner[1:]
-            )
-        compression = (
-            divergence * batch["weights"] if "weights" in batch else divergence
-        ).mean(1)
+            channel = stack(inputs)
+            z = channel.sample(noise)
+            nats = self._divergence(stack, channel, z, batch)
+        if "weights" in batch:
+            nats = nats * batch["weights"]
+        return channel, z, nats.mean(1)
+
+    def _divergence(
+        self, stack: Stack, channel: Channel, z: Tensor, batch: Batch
+    ) -> Tensor:
+        """From each row's Gaussian to the prior, as (models, rows)."""
+        if stack.shape.n_pseudo_inputs:
+            return vamp_divergence(channel, z, stack.vamp_prior())
+        mean = channel.mean
+        if stack.prior is not None:
+            mean = mean - stack.prior(batch["prior.given"])
+        return renyi_sums(mean, channel.log_variance, self.orders, axis=1)
+
+    def _errors(self, stack: Stack, z: Tensor, batch: Batch) -> Tensor:
+        """The weighted errors of the heads and the decoder, per row."""
         errors = self._zeros
         for part, beta in (
             (stack.head, self.beta1),
@@ -107,57 +131,40 @@ class Loss:
             (stack.decoder, self.beta3),
         ):
             if part is not None:
-                errors = torch.addcmul(
-                    errors, part(z, batch), beta, value=1 / inputs.shape[0]
-                )
-        total = errors + (
-            compression.square() if self.objectives[0].squared else compression
-        )
-        if self.capacity is not None:
-            # Each nat over costs a share of all the errors, so the cap binds whatever their scale.
-            excess = (compression - self.capacity).relu() * (self.capacity > 0)
-            total = (
-                total
-                + _CAPACITY_STIFFNESS
-                * errors.detach().abs()
-                * excess.square()
-                / (1 + excess)
-            )
-        if stack.adversary is not None:
-            total = total + self._adversary_term(stack.adversary, z, batch, leak_share)
-        if self.has_leak:
-            points = z[..., : _n_points(z.shape[1])]
-            terms = leaks(
-                channel, points, batch["cells"], list(self.contrasts.values())
-            )
-            total = total + leak_share * (self.leak_weights * terms).sum(1)
-        if self.has_mmd:
-            groups = batch["cells"][:, list(self.contrasts).index(PARITY)]
-            total = total + self.mmd * squared_mmd(z, groups, self.contrasts[PARITY][1])
-        return total, errors
+                errors = errors.addcmul(part(z, batch), beta, value=1 / z.shape[-1])
+        return errors
+
+    def _capacity_term(self, compression: Tensor, errors: Tensor) -> Tensor:
+        """Quadratic just over the capacity, and linear far over it."""
+        excess = (compression - self.capacity).relu() * (self.capacity > 0)
+        price = _CAPACITY_STIFFNESS * errors.detach().abs()
+        return price * excess.square() / (1 + excess)
+
+    def _leak_term(self, channel: Channel, z: Tensor, batch: Batch) -> Tensor:
+        n_points = _POINTS_IN_A_PLANE if z.shape[1] <= 2 else _POINTS_IN_MORE_DIMENSIONS
+        shapes = list(self.contrasts.values())
+        terms = leaks(channel, z[..., :n_points], batch["cells"], shapes)
+        return (self.leak_weights * terms).sum(1)
 
     def _adversary_term(
         self, adversary: Predictor, z: Tensor, batch: Batch, share: float
     ) -> Tensor:
-        """Zero in value. Its gradient trains the adversary and, reversed, trains the encoder against it."""
+        """Zero in value. Its gradient trains the adversary, and is reversed for Z."""
         # Standardised, so that the encoder cannot win by inflating Z.
-        z = (z - z.mean(-1, keepdim=True)) / (
-            z.var(-1, correction=0, keepdim=True) + 1e-6
-        ).sqrt()
-        reversed_z = z.detach() - share * self.adversary[:, None, None] * (
-            z - z.detach()
-        )
+        spread = (z.var(-1, correction=0, keepdim=True) + 1e-6).sqrt()
+        z = (z - z.mean(-1, keepdim=True)) / spread
+        strength = share * self.adversary[:, None, None]
+        reversed_z = z.detach() - strength * (z - z.detach())
         errors: Tensor = adversary(reversed_z, batch) / z.shape[-1]
         return errors - errors.detach()
 
 
 def prepared(stack: Stack, columns: Batch) -> Batch:
-    """What the loss reads of these rows. `training.stacks` lists the names of `columns`."""
+    """What the loss reads of these rows. `preparation.set_up` makes the `columns`."""
     inputs = columns["inputs"]
-    weights = columns.get("weights", inputs.new_ones(len(inputs)))
-    batch: Batch = {
-        name: columns[name] for name in ("inputs", "cells", "pixels") if name in columns
-    }
+    ones = inputs.new_ones(len(inputs))
+    weights = columns.get("weights", ones)
+    batch = {name: columns[name] for name in ("inputs", "cells") if name in columns}
     for head, given in (
         (stack.head, None),
         (stack.fair_head, columns.get("sensitive")),
@@ -173,28 +180,21 @@ def prepared(stack: Stack, columns: Batch) -> Batch:
             columns["x_numbers"], columns["x_codes"], columns.get("given"), weights
         )
     if stack.adversary is not None:
+        no_numbers = inputs[:, :0]
         batch |= stack.adversary.targets(
-            inputs,
-            columns["s_codes"],
-            columns.get("y_features"),
-            torch.ones_like(weights),
+            no_numbers, columns["s_codes"], columns.get("y_features"), ones
         )
     if stack.prior is not None:
+        # A row with no target has no prior, so it is not compressed.
         target = columns["y_features"]
-        batch |= {
-            "prior.given": target.nan_to_num(),
-            "weights": unit_mean(weights * ~target[:, 0].isnan()),
-        }
+        batch["prior.given"] = target.nan_to_num()
+        batch["weights"] = unit_mean(weights * ~target[:, 0].isnan())
     elif "weights" in columns:
         batch["weights"] = unit_mean(weights)
     return batch
 
 
 def draw_noise(stack: Stack, n_rows: int, generator: torch.Generator) -> Tensor:
+    """(draws, rows): the channel's noise, then any that is used inside the encoder."""
     width = stack.shape.latent + INNER_DRAWS * stack.shape.n_inner
     return torch.randn(width, n_rows, generator=generator, device=generator.device)
-
-
-def _n_points(latent: int) -> int:
-    """How many draws of Z the leak is read at. More dimensions need more to cover them."""
-    return 64 if latent <= 2 else 128

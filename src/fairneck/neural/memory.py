@@ -7,13 +7,18 @@ import torch
 
 from fairneck.errors import InputError
 from fairneck.neural.compression import INNER_DRAWS
+from fairneck.neural.rows import EVALUATION_ROWS
 from fairneck.neural.stack import Shape, Stack
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-# The weights, their gradient, Adam's two moments, the best weights so far, and a copy while the stack shrinks.
+_FLOAT_BYTES = 4
+# The weights, their gradient, Adam's two moments, the best weights so far, and a copy
+# while the stack shrinks.
 _WEIGHT_COPIES = 6
+# A layer's output and its gradient, and as much again for what the loss makes of them.
 _ACTIVATION_COPIES = 4
-_EVALUATION_ROWS = 2048
+# Evaluation takes larger batches than training may. This leaves room for two.
+_FEWEST_ROWS = 2 * EVALUATION_ROWS
 
 
 def free_bytes(device: torch.device) -> int:
@@ -25,11 +30,9 @@ def free_bytes(device: torch.device) -> int:
         )
     free = int(psutil.virtual_memory().available)
     limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return (
-        min(free, int(limit) - int(psutil.Process().memory_info().rss))
-        if limit.isdigit()
-        else free
-    )
+    if not limit.isdigit():
+        return free
+    return min(free, int(limit) - int(psutil.Process().memory_info().rss))
 
 
 def members_that_fit(shape: Shape, batch_size: int, device: torch.device) -> int:
@@ -37,24 +40,22 @@ def members_that_fit(shape: Shape, batch_size: int, device: torch.device) -> int
     with torch.device("meta"):
         weights = dict(Stack(shape, [0], [0]).named_parameters())
     n_weights = sum(values.numel() for values in weights.values())
-    per_row = shape.n_inner + sum(
-        values.numel() for name, values in weights.items() if "bias" in name
-    )
-    n_values = (
-        per_row
-        * (INNER_DRAWS if shape.n_inner else 1)
-        * max(batch_size, _EVALUATION_ROWS)
-    )
-    n_pixels = 3 * shape.decoder.image_size**2 * batch_size if shape.decoder else 0
-    needed, free = (
-        4
-        * (_WEIGHT_COPIES * n_weights + _ACTIVATION_COPIES * (n_values + 2 * n_pixels)),
-        free_bytes(device),
-    )
-    if 4 * _WEIGHT_COPIES * n_weights > free:
+    # A layer has one bias for each of its outputs.
+    biases = [values for name, values in weights.items() if "bias" in name]
+    per_row = shape.n_inner + sum(values.numel() for values in biases)
+    if shape.n_inner:
+        per_row *= INNER_DRAWS
+    n_activations = per_row * max(batch_size, _FEWEST_ROWS)
+    if shape.decoder:
+        # Three colours, as logits and as their losses.
+        n_activations += 2 * 3 * shape.decoder.image_size**2 * batch_size
+    weight_bytes = _FLOAT_BYTES * _WEIGHT_COPIES * n_weights
+    needed = weight_bytes + _FLOAT_BYTES * _ACTIVATION_COPIES * n_activations
+    free = free_bytes(device)
+    if weight_bytes > free:
         raise InputError(
-            f"One model with {n_weights:,} weights needs about {needed / 2**30:.1f} GB to train, and "
-            f"{free / 2**30:.1f} GB "
-            "are free. Use smaller hidden layers, or fewer columns."
+            f"One model with {n_weights:,} weights needs about {needed / 2**30:.1f} GB "
+            f"to train, and {free / 2**30:.1f} GB are free. "
+            "Use smaller hidden layers, or fewer columns."
         )
     return max(1, free // 2 // needed)

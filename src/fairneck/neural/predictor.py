@@ -11,8 +11,9 @@ from torch.nn.functional import hardtanh, mse_loss
 from fairneck.neural.layers import StackedMLP
 from fairneck.neural.rows import Batch
 
-# Without a floor, a column that is nearly always one value would earn unbounded likelihood.
+# Without a floor, a column that is nearly constant would earn unbounded likelihood.
 _LEAST_VARIANCE = 0.02
+# Several columns' logits are exponentiated as they are, which must not overflow.
 _LARGEST_LOGIT = 30.0
 
 
@@ -20,7 +21,8 @@ _LARGEST_LOGIT = 30.0
 class Outputs:
     """The columns or the image to predict, and the width of what is given beside Z.
 
-    With `brier`, one column of classes is scored by squared error, which cares less about rows that are clear cases.
+    With `brier`, one column of classes is scored by squared error, which cares less
+    about rows that are clear cases.
     """
 
     n_numbers: int
@@ -45,7 +47,8 @@ class Predictor(nn.Module):
         seeds: Sequence[int],
     ) -> None:
         super().__init__()
-        self.name, self.outputs = name, outputs
+        self.name = name
+        self.outputs = outputs
         n_classes = sum(outputs.class_counts)
         self.layers = StackedMLP(
             [latent + outputs.n_given, *hidden, outputs.n_numbers + n_classes], seeds
@@ -58,59 +61,52 @@ class Predictor(nn.Module):
     ) -> Batch:
         """All that does not depend on the network, worked out once for all rows.
 
-        `numbers`, `codes` and `given` are (rows, columns), with NaN or -1 where missing.
+        `numbers`, `codes` and `given` are (rows, columns), with NaN or -1 for a gap.
         """
-        usable, entries = (
-            usable_rows(given, weights)[:, None],
-            {} if given is None else {"given": given.nan_to_num()},
-        )
+        usable = usable_rows(given, weights)[:, None]
+        entries = {}
+        if given is not None:
+            entries["given"] = given.nan_to_num()
         if self.outputs.n_numbers:
             known = ~numbers.isnan()
-            entries |= {"numbers": numbers, "number_weights": unit_mean(usable)}
-            if not known.all():
-                entries |= {
-                    "numbers": numbers.nan_to_num(),
-                    "number_weights": unit_mean(usable * known),
-                }
+            # Without gaps, all columns share one column of weights.
+            has_gaps = not known.all()
+            entries["numbers"] = numbers.nan_to_num() if has_gaps else numbers
+            entries["number_weights"] = unit_mean(
+                usable * known if has_gaps else usable
+            )
         if self.outputs.class_counts:
             counts = codes.new_tensor(self.outputs.class_counts)
             entries["classes"] = codes.clamp(min=0) + counts.cumsum(0) - counts
+            # Negative, since a high score is a low error.
             entries["class_weights"] = -unit_mean(usable * (codes >= 0))
         return {f"{self.name}.{key}": values for key, values in entries.items()}
 
     def forward(self, z: Tensor, batch: Batch) -> Tensor:
-        """The negative log-likelihood of (models, latent, rows), summed over columns and rows.
+        """Each model's negative log-likelihood, summed over columns and rows.
 
-        Each column's weights have a mean of one, so a column with gaps counts as much as a full one.
+        `z` is (models, latent, rows). Each column's weights have a mean of one, so a
+        column with gaps counts as much as a full one.
         """
-        predicted, n_numbers = (
-            self.layers(with_given(z, batch.get(f"{self.name}.given"))),
-            self.outputs.n_numbers,
-        )
-        if n_numbers and self.outputs.class_counts:
-            means, logits = predicted.split(
-                [n_numbers, predicted.shape[1] - n_numbers], dim=1
-            )
-            return self._gaussian(means, batch) + self._categorical(logits, batch)
-        return (
-            self._gaussian(predicted, batch)
-            if n_numbers
-            else self._categorical(predicted, batch)
-        )
+        predicted = self.layers(with_given(z, batch.get(f"{self.name}.given")))
+        if not self.outputs.class_counts:
+            return self._gaussian(predicted, batch)
+        if not self.outputs.n_numbers:
+            return self._categorical(predicted, batch)
+        widths = [self.outputs.n_numbers, sum(self.outputs.class_counts)]
+        means, logits = predicted.split(widths, dim=1)
+        return self._gaussian(means, batch) + self._categorical(logits, batch)
 
     def _gaussian(self, means: Tensor, batch: Batch) -> Tensor:
-        numbers, weights = (
-            batch[f"{self.name}.numbers"].T.contiguous(),
-            batch[f"{self.name}.number_weights"].T,
-        )
+        numbers = batch[f"{self.name}.numbers"].T.contiguous()
+        weights = batch[f"{self.name}.number_weights"].T
         squares = mse_loss(means, numbers.expand_as(means), reduction="none")
-        squares = (
+        sums = (
             squares @ weights[0] if len(weights) == 1 else (squares * weights).sum(-1)
         )
         variance = self.log_variance.exp() + _LEAST_VARIANCE
-        return (
-            squares / variance + (2 * math.pi * variance).log() * weights.sum(-1)
-        ).sum(1) / 2
+        normaliser = (2 * math.pi * variance).log() * weights.sum(-1)
+        return (sums / variance + normaliser).sum(1) / 2
 
     def _categorical(self, logits: Tensor, batch: Batch) -> Tensor:
         chosen = batch[f"{self.name}.classes"].T.expand(logits.shape[0], -1, -1)
@@ -124,6 +120,7 @@ class Predictor(nn.Module):
         elif chosen.shape[1] == 1:
             scores = logits.log_softmax(1).gather(1, chosen)
         else:
+            # A softmax within each column's own classes, for all columns at once.
             logits = hardtanh(logits, -_LARGEST_LOGIT, _LARGEST_LOGIT)
             column_of_class = torch.repeat_interleave(
                 chosen.new_tensor(self.outputs.class_counts),
@@ -137,11 +134,10 @@ class Predictor(nn.Module):
 
 
 def with_given(z: Tensor, given: Tensor | None) -> Tensor:
-    return (
-        z
-        if given is None
-        else torch.cat([z, given.T.expand(z.shape[0], -1, -1)], dim=1)
-    )
+    """`z` (models, latent, rows), followed by `given` (rows, features)."""
+    if given is None:
+        return z
+    return torch.cat([z, given.T.expand(z.shape[0], -1, -1)], dim=1)
 
 
 def usable_rows(given: Tensor | None, weights: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """Data-parallel fine-tuning under torchrun.
 
-Each rank runs the backbone on its share of a batch, and all ranks then get all the embeddings. So the loss, with
-its leak term, is that of the whole batch, and training goes as it would in one process.
+Each rank runs the backbone on its share of a batch, and all ranks then get all the
+embeddings. So the loss, with its leak term, is that of the whole batch, and training
+goes as it would in one process.
 """
 
 import atexit
@@ -23,22 +24,20 @@ from fairneck.options import Options
 Value = TypeVar("Value")
 
 
-def join(device: torch.device) -> torch.device:
+def _join(device: torch.device) -> torch.device:
     """Connect to the other ranks, and return this rank's device."""
     if device.type == "cuda":
-        torch.cuda.set_device(
-            device := torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        )
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
     if not distributed.is_initialized():
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        atexit.register(
-            lambda: (
-                distributed.destroy_process_group()
-                if distributed.is_initialized()
-                else None
-            )
-        )
+        atexit.register(_leave)
     return device
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 class Ranks:
@@ -72,33 +71,38 @@ ALONE = Ranks()
 TORCHRUN = _TorchrunRanks()
 
 
-def all_agree(value: object) -> bool:
+def _all_agree(value: object) -> bool:
     values: list[object] = [None] * distributed.get_world_size()
     distributed.all_gather_object(values, value)
     return all(each == value for each in values)
 
 
 def agreed_options(options: Options, job: object) -> Options:
-    """Every rank takes the first one's seed, and leaves the files and the progress to it."""
-    device = join(device_named(options.device))
-    if not all_agree(job):
+    """Every rank takes the first one's seed, and leaves files and progress to it."""
+    device = _join(device_named(options.device))
+    if not _all_agree(job):
         raise InputError(
-            "The ranks were given different rows or settings. Give each the whole table; fit splits each batch."
+            "The ranks were given different rows or settings. "
+            "Give each the whole table; fit splits each batch."
         )
-    options = replace(
-        options, device=str(device), seed=TORCHRUN.from_first(options.seed)
-    )
-    return (
-        options if is_first_rank() else replace(options, work_dir=None, progress=False)
-    )
+    seed = TORCHRUN.from_first(options.seed)
+    options = replace(options, device=str(device), seed=seed)
+    if is_first_rank():
+        return options
+    return replace(options, work_dir=None, progress=False)
 
 
 def in_shares(network: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
-    """`network(rows)`, with a share of the work on each rank. Its gradients are right once they are averaged."""
-    rank, n_ranks = distributed.get_rank(), distributed.get_world_size()
+    """`network(rows)`, with a share of the work on each rank.
+
+    Its gradients are right once they are averaged.
+    """
+    rank = distributed.get_rank()
+    n_ranks = distributed.get_world_size()
     if len(rows) < n_ranks:
         return network(rows)
-    start, stop = (len(rows) * each // n_ranks for each in (rank, rank + 1))
+    start = len(rows) * rank // n_ranks
+    stop = len(rows) * (rank + 1) // n_ranks
     with _WholeBatchNorm():
         own = network(rows[start:stop])
     whole: Tensor = _Sum.apply(functional.pad(own, (0, 0, start, len(rows) - stop)))
@@ -108,9 +112,8 @@ def in_shares(network: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
 class _Sum(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, values: Tensor) -> Tensor:
-        distributed.all_reduce(
-            total := values.clone(memory_format=torch.contiguous_format)
-        )
+        total = values.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total)
         return total
 
     @staticmethod
@@ -119,7 +122,10 @@ class _Sum(torch.autograd.Function):
 
 
 class _WholeBatchNorm(TorchFunctionMode):
-    """Batch normalisation by all ranks' rows. PyTorch's SyncBatchNorm needs a GPU, and misses timm's own layers."""
+    """Batch normalisation by all ranks' rows.
+
+    PyTorch's SyncBatchNorm needs a GPU, and misses timm's own layers.
+    """
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), named: Any = None
@@ -140,7 +146,8 @@ def _batch_norm(
     momentum: float,
     eps: float,
 ) -> Tensor:
-    axes, exact = [0, *range(2, values.ndim)], values.float()
+    axes = [axis for axis in range(values.ndim) if axis != 1]
+    exact = values.float()
     own_mean = exact.mean(axes, keepdim=True)
     own_variance = (exact - own_mean).square().mean(axes, keepdim=True).double()
     moments = torch.stack(
@@ -158,8 +165,10 @@ def _batch_norm(
         running_var.lerp_(
             (variance * count / (count - 1)).detach().flatten().float(), momentum
         )
-    scale = (variance + eps).rsqrt() * (
-        1 if weight is None else weight.view(mean.shape)
-    )
-    shift = (0 if bias is None else bias.view(mean.shape)) - mean * scale
+    scale = (variance + eps).rsqrt()
+    if weight is not None:
+        scale = scale * weight.view(mean.shape)
+    shift = -mean * scale
+    if bias is not None:
+        shift = shift + bias.view(mean.shape)
     return torch.addcmul(shift.float(), exact, scale.float()).to(values.dtype)

@@ -1,4 +1,4 @@
-"""A stack of encoders with their heads and decoders. A single model is a stack of one."""
+"""A stack of encoders with their heads and decoders. One model is a stack of one."""
 
 import copy
 import math
@@ -15,16 +15,37 @@ from fairneck.neural.channel import Channel
 from fairneck.neural.image_decoder import ImageDecoder
 from fairneck.neural.layers import StackedMLP
 from fairneck.neural.predictor import Outputs, Predictor
+from fairneck.neural.renyi import LARGEST_LOG_VARIANCE
 from fairneck.neural.rows import Batch
 
+# `encode` takes this many rows at a time, so that its memory stays flat.
 _CHUNK_ROWS = 4096
+# One hidden layer lets the adversary see more than a linear leak.
 _ADVERSARY_WIDTH = 64
+# Learned noise starts below the scale of the inputs and of the prior, which is 1, so
+# that it does not drown the first gradients.
 _FIRST_INPUT_NOISE = 0.1
+_FIRST_LOG_VARIANCE = -1.0
+# Each part draws its first weights from a seed of its own, so they are the same
+# whichever other parts are built. Changing these changes every seeded fit.
+_SEEDS_PER_MEMBER = 8
+_SEED_OFFSETS = {
+    "encoder": 0,
+    "head": 1,
+    "fair_head": 2,
+    "decoder": 3,
+    "prior": 4,
+    "adversary": 5,
+    "pseudo_inputs": 6,
+}
 
 
 @dataclass(frozen=True)
 class Shape:
-    """The sizes that the members of a stack share. A part that is None is not built."""
+    """The sizes that the members of a stack share. A part that is None is not built.
+
+    `head` predicts the target from Z, and `fair_head` from Z and S.
+    """
 
     n_inputs: int
     hidden: list[int]
@@ -41,78 +62,69 @@ class Shape:
 
     @property
     def n_inner(self) -> int:
-        """How many standard normal draws a row takes inside the encoder, before those of the channel."""
-        return {"gaussian": 0, "additive": self.n_inputs, "propagated": self.latent}[
-            self.noise
-        ]
+        """How many standard normal draws a row takes inside the encoder."""
+        counts = {"gaussian": 0, "additive": self.n_inputs, "propagated": self.latent}
+        return counts[self.noise]
+
+    @property
+    def encoder_widths(self) -> list[int]:
+        first = self.n_inputs + (self.n_inner if self.noise == "propagated" else 0)
+        # With inner noise the encoder gives only means, and otherwise variances too.
+        last = self.latent if self.n_inner else 2 * self.latent
+        return [first, *self.hidden, last]
 
 
 class Stack(nn.Module):
-    """Every parameter but the backbone's has the models on its first axis. Z is in units of the prior's scale."""
+    """Every parameter but the backbone's has the models on its first axis.
+
+    Z is in units of the prior's scale.
+    """
 
     def __init__(
         self, shape: Shape, seeds: Sequence[int], ceilings: Sequence[float]
     ) -> None:
-        """`ceilings` cap each member's log-variance, so that eq. 5.21 holds by construction."""
+        """`ceilings` cap each member's log-variance, so that eq. 5.21 always holds."""
         super().__init__()
         self.shape = shape
         self.ceilings = list(ceilings)
-        # The variance of extra noise on each member's Z. It can only bring groups closer.
+        # The variance of extra noise on each member's Z. It only brings groups closer.
         self.blurs = [0.0] * len(ceilings)
 
-        def seeds_of(part: int) -> list[int]:
-            return [8 * seed + part for seed in seeds]
+        def seeds_of(part: str) -> list[int]:
+            return [_SEEDS_PER_MEMBER * seed + _SEED_OFFSETS[part] for seed in seeds]
 
-        def predictor(
-            name: str, outputs: Outputs | None, hidden: list[int], part: int
-        ) -> Predictor | None:
-            return (
-                None
-                if outputs is None
-                else Predictor(name, shape.latent, hidden, outputs, seeds_of(part))
-            )
+        def predictor(part: str, hidden: list[int]) -> Predictor | None:
+            outputs = getattr(shape, part)
+            if outputs is None:
+                return None
+            return Predictor(part, shape.latent, hidden, outputs, seeds_of(part))
 
-        first = shape.n_inputs + shape.n_inner * (shape.noise == "propagated")
-        last = shape.latent * (1 if shape.n_inner else 2)
-        self.encoder = StackedMLP(
-            [first, *shape.hidden, last], seeds_of(0), shape.activation
-        )
+        widths = shape.encoder_widths
+        self.encoder = StackedMLP(widths, seeds_of("encoder"), shape.activation)
         if shape.n_inner:
-            # A last noise, the same for every row, gives Z the density that a certificate needs.
-            self.log_variance = nn.Parameter(
-                torch.full((len(seeds), shape.latent, 1), -1.0)
-            )
+            # A last noise, alike for all rows, gives Z the density that bounds need.
+            self.log_variance = _filled(len(seeds), shape.latent, _FIRST_LOG_VARIANCE)
         if shape.noise == "additive":
-            self.log_input_noise = nn.Parameter(
-                torch.full((len(seeds), first, 1), math.log(_FIRST_INPUT_NOISE))
-            )
+            log_noise = math.log(_FIRST_INPUT_NOISE)
+            self.log_input_noise = _filled(len(seeds), shape.n_inputs, log_noise)
         if shape.n_pseudo_inputs:
-            generators = [
-                torch.Generator("cpu").manual_seed(seed) for seed in seeds_of(6)
-            ]
-            self.pseudo_inputs = nn.Parameter(
-                torch.stack(
-                    [
-                        torch.randn(first, shape.n_pseudo_inputs, generator=each) / 2
-                        for each in generators
-                    ]
-                )
-            )
-        self.head = predictor("head", shape.head, shape.head_hidden, 1)
-        self.fair_head = predictor("fair_head", shape.fair_head, shape.head_hidden, 2)
+            self.pseudo_inputs = _first_pseudo_inputs(shape, seeds_of("pseudo_inputs"))
+        self.head = predictor("head", shape.head_hidden)
+        self.fair_head = predictor("fair_head", shape.head_hidden)
         self.decoder: Predictor | ImageDecoder | None
         if shape.decoder and shape.decoder.image_size:
-            self.decoder = ImageDecoder(shape.latent, shape.decoder, seeds_of(3))
+            self.decoder = ImageDecoder(
+                shape.latent, shape.decoder, seeds_of("decoder")
+            )
         else:
-            self.decoder = predictor("decoder", shape.decoder, shape.hidden[::-1], 3)
-        self.adversary = predictor("adversary", shape.adversary, [_ADVERSARY_WIDTH], 5)
-        # Only while a backbone is fine-tuned, in a stack of one.
+            self.decoder = predictor("decoder", shape.hidden[::-1])
+        self.adversary = predictor("adversary", [_ADVERSARY_WIDTH])
+        self.prior: StackedMLP | None = None
+        if shape.n_prior_inputs:
+            prior_widths = [shape.n_prior_inputs, shape.latent]
+            self.prior = StackedMLP(prior_widths, seeds_of("prior"))
+        # Only while it is fine-tuned, in a stack of one.
         self.backbone: Backbone | None = None
-        self.prior = (
-            StackedMLP([shape.n_prior_inputs, shape.latent], seeds_of(4))
-            if shape.n_prior_inputs
-            else None
-        )
 
     def __len__(self) -> int:
         return len(self.ceilings)
@@ -124,42 +136,37 @@ class Stack(nn.Module):
         return torch.cat([self.backbone(batch["pixels"]), batch["inputs"]], dim=1)
 
     def forward(self, inputs: Tensor, inner: Tensor | None = None) -> Channel:
-        """`inputs` is (rows, features) and `inner` is (n_inner, rows). Without it, the inner noise is zero."""
+        """`inputs` is (rows, features). `inner` noise is (n_inner, rows), or zero."""
         if self.shape.noise == "propagated":
-            inner = (
-                inputs.new_zeros(self.shape.n_inner, len(inputs))
-                if inner is None
-                else inner
-            )
+            if inner is None:
+                inner = inputs.new_zeros(self.shape.n_inner, len(inputs))
             inputs = torch.cat([inputs, inner.T], dim=1)
         elif self.shape.noise == "additive" and inner is not None:
             inputs = torch.addcmul(inputs.T, self.log_input_noise.exp(), inner)
-        return self.channel_of(self.encoder(inputs))
+        return self._channel_of(self.encoder(inputs))
 
     def vamp_prior(self) -> Channel:
         """The prior's components, as the rows of a channel."""
-        return self.channel_of(self.encoder(self.pseudo_inputs))
+        return self._channel_of(self.encoder(self.pseudo_inputs))
 
-    def channel_of(self, outputs: Tensor) -> Channel:
-        """From the encoder's last layer."""
-        mean, log_variance = (
-            (outputs, self.log_variance.to(outputs.dtype).expand_as(outputs))
-            if self.shape.n_inner
-            else outputs.chunk(2, dim=1)
-        )
-        highest = max(self.ceilings)
-        if min(self.ceilings) < 30:
+    def _channel_of(self, outputs: Tensor) -> Channel:
+        """From the encoder's last layer, which is (models, outputs, rows)."""
+        if self.shape.n_inner:
+            mean = outputs
+            log_variance = self.log_variance.to(outputs.dtype).expand_as(outputs)
+        else:
+            mean, log_variance = outputs.chunk(2, dim=1)
+        if min(self.ceilings) < LARGEST_LOG_VARIANCE:
+            # A smooth cap keeps a gradient, and the hard one guards against rounding.
             ceiling = outputs.new_tensor(self.ceilings)[:, None, None]
-            log_variance = (log_variance - softplus(log_variance - ceiling)).minimum(
-                ceiling
-            )
-        log_variance = hardtanh(log_variance, LEAST_LOG_VARIANCE, highest)
+            log_variance = log_variance - softplus(log_variance - ceiling)
+            log_variance = log_variance.minimum(ceiling)
+        log_variance = hardtanh(log_variance, LEAST_LOG_VARIANCE, max(self.ceilings))
         if any(self.blurs):
-            # Shrinking the blurred Z towards the prior's mean keeps it readable by the heads.
+            # Shrinking the blurred Z towards the prior's mean keeps it readable.
             blur = outputs.new_tensor(self.blurs)[:, None, None]
-            return Channel(
-                mean / (1 + blur), (log_variance.exp() + blur).log() - 2 * blur.log1p()
-            )
+            mean = mean / (1 + blur)
+            log_variance = (log_variance.exp() + blur).log() - 2 * blur.log1p()
         return Channel(mean, log_variance)
 
     @torch.no_grad()
@@ -167,10 +174,8 @@ class Stack(nn.Module):
         """`forward` for any number of rows, without gradients."""
         parts = [self(chunk) for chunk in inputs.split(_CHUNK_ROWS)]
         return Channel(
-            *(
-                torch.cat(each, -1)
-                for each in zip(*((p.mean, p.log_variance) for p in parts), strict=True)
-            )
+            torch.cat([part.mean for part in parts], dim=-1),
+            torch.cat([part.log_variance for part in parts], dim=-1),
         )
 
     def member_parameters(self) -> list[Tensor]:
@@ -191,6 +196,7 @@ class Stack(nn.Module):
 
     def select(self, members: Sequence[int]) -> "Stack":
         """A new stack with copies of these members."""
+        # `deepcopy` takes these for copies that it has already made.
         chosen = {
             id(values): nn.Parameter(values.detach()[list(members)])
             for values in self.member_parameters()
@@ -199,3 +205,15 @@ class Stack(nn.Module):
         stack.ceilings = [self.ceilings[member] for member in members]
         stack.blurs = [self.blurs[member] for member in members]
         return stack
+
+
+def _filled(n_models: int, width: int, value: float) -> nn.Parameter:
+    return nn.Parameter(torch.full((n_models, width, 1), value))
+
+
+def _first_pseudo_inputs(shape: Shape, seeds: Sequence[int]) -> nn.Parameter:
+    """(models, features, pseudo-inputs), well inside the standardised rows."""
+    size = (shape.encoder_widths[0], shape.n_pseudo_inputs)
+    generators = [torch.Generator("cpu").manual_seed(seed) for seed in seeds]
+    draws = [torch.randn(size, generator=generator) for generator in generators]
+    return nn.Parameter(torch.stack(draws) / 2)

@@ -23,7 +23,8 @@ def thawed_decoder(painter: Painter) -> ImageDecoder:
 
 
 def _filled(build: Callable[[], Network], weights: Weights) -> Network:
-    # Sizes are checked on a network with no storage, so that a file cannot ask for more memory than it fills.
+    # Sizes are checked on a network with no storage, so that a file cannot ask for
+    # more memory than it fills.
     with torch.device("meta"):
         wanted = {
             name: tuple(values.shape) for name, values in build().state_dict().items()
@@ -32,7 +33,8 @@ def _filled(build: Callable[[], Network], weights: Weights) -> Network:
         found = weights[name].shape if name in weights else None
         if found != wanted.get(name):
             raise ValueError(
-                f"{name} has the shape {found}, but the network needs {wanted.get(name)}"
+                f"{name} has the shape {found}, "
+                f"but the network needs {wanted.get(name)}"
             )
     network = build()
     network.load_state_dict(
