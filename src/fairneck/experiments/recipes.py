@@ -111,9 +111,33 @@ def reproduce(
     n_seeds: int | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """Run a published experiment, and write results.csv, its figures and report.html to `out`.
+    """Run a published experiment, and write its results, figures and report.
 
-    The same call resumes if it was stopped. docs/reproducing.md lists the recipes and their data.
+    The same call resumes if it was stopped.
+
+    Parameters
+    ----------
+    name : str
+        The recipe, such as "vfib-adult" or "table-5.3". docs/reproducing.md lists them
+        all, with their data.
+    out : path-like
+        The folder for results.csv, the figures and report.html.
+    data : path-like, optional
+        The folder of the data set, for a recipe that needs one.
+    labels : path-like, optional
+        For Table 5.2: a table with the columns image and ethnicity.
+    scale : {"full", "reduced"}, default="full"
+        "full" has the papers' settings. "reduced" is a smaller run, for a CPU.
+    n_seeds : int, optional
+        How often each model is trained. By default it is 3 or 5, by recipe.
+    progress : bool, default=True
+        Whether to show progress.
+
+    Returns
+    -------
+    DataFrame
+        The rows of results.csv: `method`, `metric`, its `mean` and `sd` over the seeds,
+        and the `published` value.
     """
     name = name.lower()
     if (recipe := RECIPES.get(name)) is None:

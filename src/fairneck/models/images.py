@@ -1,6 +1,7 @@
 """The parts of a model that read and draw images.
 
-They are plain weights like the rest. Only running them takes PyTorch, so `neural` is imported when they are used.
+They are plain weights like the rest. Only running them takes PyTorch, so `neural` is
+imported when they are used.
 """
 
 from dataclasses import dataclass, replace
@@ -43,7 +44,10 @@ class Architecture:
 
 @dataclass(frozen=True)
 class ImageReader:
-    """Decodes images and embeds them with a backbone. `column` held the paths in `fit`, if it had a name."""
+    """Decodes images and embeds them with a backbone.
+
+    `column` held the paths in `fit`, if it had a name.
+    """
 
     architecture: Architecture
     weights: Weights
@@ -78,10 +82,8 @@ class ImageReader:
         return image_paths(table, self.column or "file", path)
 
     def describe(self, schema: Schema) -> dict[str, str]:
-        return {
-            self.column
-            or "X": f"images, read by {self.architecture.name} at {self.architecture.size} pixels"
-        }
+        network = f"{self.architecture.name} at {self.architecture.size} pixels"
+        return {self.column or "X": f"images, read by {network}"}
 
     def check(self) -> None:
         _ = self.backbone
@@ -94,9 +96,8 @@ class ImageReader:
         pixels = graph.input("images", np.uint8, size, size, 3)
         embeddings = graph.splice(self.backbone.to_onnx(pixels, OPSETS[""]))
         table = read_columns(graph, schema, graph.cast(embeddings, np.float64))
-        return replace(
-            table, route=(graph.cast(graph("Flatten", pixels), np.int64), 3 * size**2)
-        )
+        values = graph.cast(graph("Flatten", pixels), np.int64)
+        return replace(table, route=(values, 3 * size**2))
 
     def __getstate__(self) -> dict[str, Any]:
         # The weights are enough to build the network again.
@@ -105,9 +106,10 @@ class ImageReader:
 
 @dataclass(frozen=True)
 class Painter:
-    """Draws an image from Z and, if `given` names a role, from that attribute's `n_given` features.
+    """Draws an image from Z and, if `given` names a role, its `n_given` features.
 
-    A VampPrior is the mixture of the encoder's Z at the `pseudo_inputs`. Without them, the prior is normal.
+    A VampPrior is the mixture of the encoder's Z at the `pseudo_inputs`. Without
+    them, the prior is normal.
     """
 
     weights: Weights
@@ -129,10 +131,9 @@ class Painter:
         noise = rng.standard_normal((n_images, self.latent))
         if self.pseudo_inputs is None:
             return noise * encoder.scale
-        components = self.pseudo_inputs[
-            rng.integers(len(self.pseudo_inputs), size=n_images)
-        ]
-        return encoder.channel_at(components.astype(np.float64)).sample(noise)
+        chosen = rng.integers(len(self.pseudo_inputs), size=n_images)
+        components = self.pseudo_inputs[chosen].astype(np.float64)
+        return encoder.channel_at(components).sample(noise)
 
     def paint(
         self,

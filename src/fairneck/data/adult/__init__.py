@@ -1,4 +1,4 @@
-"""UCI Adult, which ships in the package. CREDIT.txt beside this file has its source and terms."""
+"""UCI Adult. CREDIT.txt beside this file has its source and terms."""
 
 from pathlib import Path
 from typing import Literal
@@ -9,5 +9,23 @@ CREDIT = "Adult, by Becker and Kohavi, UCI Machine Learning Repository, CC BY 4.
 
 
 def load_adult(split: Literal["train", "test"] = "train") -> pd.DataFrame:
-    """The 32,561 training or 16,281 test rows. The usual target is `income`."""
+    """Load UCI Adult, a census of incomes that ships in the package.
+
+    Parameters
+    ----------
+    split : {"train", "test"}, default="train"
+        Which of the publisher's parts to load.
+
+    Returns
+    -------
+    DataFrame
+        The 32,561 training or 16,281 test rows. The usual target is `income`, and the
+        usual sensitive attribute is `sex`.
+
+    Examples
+    --------
+    >>> import fairneck as fn
+    >>> fn.load_adult("test").shape
+    (16281, 15)
+    """
     return pd.read_csv(Path(__file__).with_name(f"{split}.csv.gz"), na_values="?")
