@@ -1,4 +1,4 @@
-"""A sweep of 256 models beside the plain loop on the same GPU, and whether CUDA and the CPU agree."""
+"""A sweep of 256 models beside the plain loop on a GPU, and CUDA beside the CPU."""
 
 import tempfile
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""Fine-tuning beside a plain loop that decodes its JPEGs every epoch, and the choice of the default backbone."""
+"""Fine-tuning beside a plain loop, and the choice of the default backbone.
+
+The plain loop decodes its JPEGs every epoch.
+"""
 
 from unittest import mock
 
@@ -16,9 +19,13 @@ from fairneck.neural import backbone, published
 
 
 def fine_tuning(data, n_images=384, epochs=2):
-    """ResNet-50 at 128 pixels and batch 64. The whole call also loads, decodes and embeds once."""
+    """ResNet-50 at 128 pixels and batch 64.
+
+    The whole call also loads, decodes and embeds once.
+    """
     table = pd.read_csv(data / "celeba/train.csv")[:n_images]
-    paths, name = [data / "celeba" / file for file in table.file], "resnet50.a1_in1k"
+    paths = [data / "celeba" / file for file in table.file]
+    name = "resnet50.a1_in1k"
     steps = [
         transforms.Resize(128),
         transforms.CenterCrop(128),
@@ -45,7 +52,8 @@ def fine_tuning(data, n_images=384, epochs=2):
         patience=None,
         progress=False,
     )
-    train, loops = published.train, []
+    train = published.train
+    loops = []
 
     def timed_train(*arguments, **named):
         loops.append(timed(train, *arguments, **named))
@@ -73,7 +81,10 @@ def fine_tuning(data, n_images=384, epochs=2):
 
 
 def alpha_sweep(data):
-    """Figure 6.2's hundred models on cached ResNet-18 features, with its settings. Quality is at alpha 0.5."""
+    """Figure 6.2's hundred models on cached ResNet-18 features, with its settings.
+
+    Quality is at alpha 0.5.
+    """
     train, test = (
         pd.read_csv(data / f"celeba/{split}.csv") for split in ("train", "test")
     )

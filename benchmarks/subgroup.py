@@ -1,4 +1,7 @@
-"""One cell of target and group is missing from training, and the test set is balanced. Frozen DINOv2-small."""
+"""One cell of target and group is missing from training, on frozen DINOv2-small.
+
+The test set is balanced.
+"""
 
 import pandas as pd
 

@@ -11,10 +11,8 @@ from fairneck import datasets
 
 
 def test_the_publishers_folders(shared):
-    celeba, own = (
-        datasets.load_celeba(shared / "celeba"),
-        pd.read_csv(shared / "celeba/test.csv"),
-    )
+    celeba = datasets.load_celeba(shared / "celeba")
+    own = pd.read_csv(shared / "celeba/test.csv")
     both = own.assign(file=[str(shared / "celeba" / name) for name in own.file]).merge(
         celeba, on="file"
     )

@@ -22,7 +22,8 @@ def decoded(X, size=16):
 
 def test_every_kind_of_file_gives_the_same_picture(tmp_path):
     grey = np.repeat(np.linspace(20, 230, 48), 64).reshape(48, 64).astype(np.uint8)
-    plain, exif = Image.fromarray(grey), Image.Exif()
+    plain = Image.fromarray(grey)
+    exif = Image.Exif()
     exif[0x0112] = 6
     plain.rotate(90, expand=True).save(tmp_path / "turned.jpg", exif=exif, quality=98)
     for name, image in {
@@ -81,11 +82,9 @@ def test_a_frozen_backbone_embeds_each_image_once_and_is_saved_whole(
     backbone, tmp_path, monkeypatch
 ):
     X, y, s = make_pictures(300)
-    folder, counts, embed = (
-        shutil.copytree(backbone, tmp_path / "backbone"),
-        [],
-        Backbone.embed,
-    )
+    folder = shutil.copytree(backbone, tmp_path / "backbone")
+    counts = []
+    embed = Backbone.embed
     monkeypatch.setattr(
         Backbone,
         "embed",
@@ -141,7 +140,8 @@ def test_the_backbone_uses_its_own_normalisation(backbone):
 
 
 def test_fine_tuning_learns_and_resumes_after_a_kill(backbone, tmp_path, monkeypatch):
-    (X, y, s), (X_new, y_new, _) = make_pictures(400), make_pictures(200, seed=1)
+    X, y, s = make_pictures(400)
+    X_new, y_new, _ = make_pictures(200, seed=1)
     settings = {
         "backbone": backbone,
         "image_size": 32,
@@ -153,7 +153,8 @@ def test_fine_tuning_learns_and_resumes_after_a_kill(backbone, tmp_path, monkeyp
         X, y, sensitive_features=s
     )
     assert whole.score(X_new, y_new) > 0.9
-    save, saved = checkpoints.save, []
+    save = checkpoints.save
+    saved = []
 
     def save_and_die(*arguments):
         save(*arguments)
@@ -173,7 +174,8 @@ def test_fine_tuning_learns_and_resumes_after_a_kill(backbone, tmp_path, monkeyp
 
 @pytest.mark.parametrize("fine_tune", [False, True])
 def test_a_budget_on_images(backbone, fine_tune):
-    (X, y, s), (X_new, y_new, s_new) = make_pictures(1500), make_pictures(600, seed=1)
+    X, y, s = make_pictures(1500)
+    X_new, y_new, s_new = make_pictures(600, seed=1)
     settings = (
         {"backbone": backbone, "max_epochs": 3, "learning_rate": 0.01}
         if fine_tune
@@ -244,10 +246,8 @@ def without_a_cell(n, seed, keep_all=False):
     "objective", [fn.Budget(equalized_odds="lowest"), fn.IA(), fn.AD(2)], ids=repr
 )
 def test_a_missing_subgroup_is_served(objective):
-    (X, y, s), (X_new, y_new, s_new) = (
-        without_a_cell(4000, 0),
-        without_a_cell(4000, 1, keep_all=True),
-    )
+    X, y, s = without_a_cell(4000, 0)
+    X_new, y_new, s_new = without_a_cell(4000, 1, keep_all=True)
     plain, mended = (
         quick(each, fn.FairClassifier, max_epochs=25).fit(X, y, sensitive_features=s)
         for each in (fn.Plain(), objective)
@@ -266,10 +266,8 @@ def test_a_missing_subgroup_is_served(objective):
 
 
 def test_a_missing_subgroup_in_a_table_and_in_an_encoder():
-    (X, y, s), (X_new, y_new, s_new) = (
-        without_a_cell(4000, 0),
-        without_a_cell(4000, 1, keep_all=True),
-    )
+    X, y, s = without_a_cell(4000, 0)
+    X_new, y_new, s_new = without_a_cell(4000, 1, keep_all=True)
     budget = fn.Budget(equalized_odds="lowest")
     model = fn.FairClassifier(budget, random_state=0).fit(
         X[:, :8], y, sensitive_features=s

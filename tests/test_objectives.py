@@ -47,7 +47,10 @@ def test_remarks_1_and_3_the_reductions_train_the_same_encoder(
 def test_theorems_6_and_7_the_loss_is_the_thesis_objective_plus_its_variational_gaps(
     theorem, seed
 ):
-    """The objective is computed as first stated, by quadrature over Z. The loss knows only its simplified form."""
+    """The objective is computed as first stated, by quadrature over Z.
+
+    The loss knows only its simplified form.
+    """
     rng = np.random.default_rng(seed)
     people = rng.integers([2, 3, 2, 5], size=(40, 4))
     utility, fair_utility, reconstruction = rng.uniform(1, 5, 3)
@@ -67,7 +70,8 @@ def test_theorems_6_and_7_the_loss_is_the_thesis_objective_plus_its_variational_
     stack = Stack(Shape(5, [], 1, "relu", [], **heads), [seed], [30])
     stack.encoder.weight0.copy_(torch.tensor(rng.normal(size=(1, 2, 5))))
 
-    # Each person appears once for each quantile of the noise, so the batch's mean is the expectation.
+    # Each person appears once for each quantile of the noise, so the batch's mean is
+    # the expectation.
     n_draws = 2000
     y, s, p, x = torch.tensor(people).repeat_interleave(n_draws, dim=0).T
     noise = torch.special.ndtri((torch.arange(n_draws) + 0.5) / n_draws).repeat(
@@ -147,7 +151,8 @@ def test_theorems_6_and_7_the_loss_is_the_thesis_objective_plus_its_variational_
     ids=repr,
 )
 def test_the_loss_is_the_papers_formula(method):
-    terms, generator = method.terms(), torch.Generator().manual_seed(0)
+    terms = method.terms()
+    generator = torch.Generator().manual_seed(0)
     heads = (
         {"fair_head": Outputs(0, [2], 1)} if terms.beta2 else {"head": Outputs(0, [2])}
     )
@@ -198,11 +203,11 @@ def test_the_loss_is_the_papers_formula(method):
 def test_the_decoder_models_each_column_by_its_type_and_skips_gaps():
     decoder = Predictor("decoder", 2, [], Outputs(1, [3, 2]), [0])
     z = torch.randn(1, 2, 4, generator=torch.Generator().manual_seed(0))
-    numbers, codes = (
-        torch.tensor([[0.5], [torch.nan], [1], [2]]),
-        torch.tensor([[0, 1], [2, -1], [1, 0], [0, 0]]),
-    )
-    out, has_number, has_code = decoder.layers(z)[0].T, [0, 2, 3], [0, 2, 3]
+    numbers = torch.tensor([[0.5], [torch.nan], [1], [2]])
+    codes = torch.tensor([[0, 1], [2, -1], [1, 0], [0, 0]])
+    out = decoder.layers(z)[0].T
+    has_number = [0, 2, 3]
+    has_code = [0, 2, 3]
     expected = (
         -Normal(out[has_number, 0], 1.02**0.5).log_prob(numbers[has_number, 0]).mean()
     )
@@ -217,8 +222,10 @@ def test_the_decoder_models_each_column_by_its_type_and_skips_gaps():
 
 @pytest.mark.parametrize("kind", [each for each in METHODS if each is not fn.Objective])
 def test_every_method_fits_transforms_and_certifies(kind, people, new_people):
-    (X, y, s), (X_new, y_new, s_new) = people, new_people
-    # On four columns the reconstruction is worth too little for the default weights to keep anything.
+    X, y, s = people
+    X_new, y_new, s_new = new_people
+    # On four columns the reconstruction is worth too little for the default weights to
+    # keep anything.
     method = {
         fn.CPF: fn.CPF(5),
         fn.VFAE: fn.VFAE(beta=0.2),
@@ -233,7 +240,8 @@ def test_every_method_fits_transforms_and_certifies(kind, people, new_people):
     )
     Z = encoder.transform(X_new, sensitive_features=s_new)
     is_male = (s_new == "m").to_numpy()
-    # The worst threshold on any one column of Z is a decision, so its gap is one that the bound must cover.
+    # The worst threshold on any one column of Z is a decision, so its gap is one that
+    # the bound must cover.
     gap = ks_2samp(Z[is_male], Z[~is_male]).statistic.max()
     assert gap < certificate.demographic_parity
     # The baselines compress nothing, so their noise is too faint to bound anything.
@@ -252,7 +260,8 @@ def test_gamma_sets_the_scale_of_z(people):
 
 
 def test_the_leak_term_matches_quadrature():
-    generator, groups = torch.Generator().manual_seed(0), torch.arange(800) % 2
+    generator = torch.Generator().manual_seed(0)
+    groups = torch.arange(800) % 2
     mean = torch.randn(1, 1, 800, generator=generator) + groups
     channel = Channel(mean, torch.full_like(mean, -1))
     points = channel.take(torch.arange(16_000) % 800).sample(
@@ -296,7 +305,8 @@ def test_group_terms_stay_finite_when_a_batch_lacks_a_group_or_a_cell(cells):
     ],
 )
 def test_each_group_term_lowers_its_leak(plain, weight, field, people, new_people):
-    (X, y, s), (X_new, y_new, s_new) = people, new_people
+    X, y, s = people
+    X_new, y_new, s_new = new_people
     observed = [
         quick(
             fn.Objective(**plain, **{weight: value}),
@@ -331,3 +341,11 @@ def test_each_group_term_lowers_its_leak(plain, weight, field, people, new_peopl
 def test_bad_objectives_name_the_mend(objective, message, people):
     with pytest.raises(fn.InputError, match=message):
         quick(objective).fit(*people[:2])
+
+
+def test_objectives_that_differ_only_in_weights_share_a_structure():
+    assert fn.VIB(5).terms().structure == fn.RFIB(2, 1, 30).terms().structure
+    unused = fn.Objective(beta1=1, decoder_given="sensitive")
+    assert unused.structure == fn.VIB().terms().structure
+    different = [fn.VIB(), fn.CEB(), fn.VFIB(), fn.CPF(), fn.VAE(), fn.AD(), fn.IA()]
+    assert len({each.terms().structure for each in different}) == len(different)

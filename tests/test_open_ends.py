@@ -23,7 +23,9 @@ OPTIONS = [
 
 
 def test_the_vamp_divergence_matches_quadrature():
-    n, centres, sds = 200_000, np.array([-1.0, 0.5, 2.0]), np.array([0.5, 1.0, 0.7])
+    n = 200_000
+    centres = np.array([-1.0, 0.5, 2.0])
+    sds = np.array([0.5, 1.0, 0.7])
     channel = Channel(torch.full((1, 1, n), 0.8), torch.full((1, 1, n), np.log(0.36)))
     z = channel.sample(torch.randn(n, generator=torch.Generator().manual_seed(0)))
     prior = Channel(
@@ -43,15 +45,11 @@ def test_the_vamp_divergence_matches_quadrature():
 @torch.no_grad()
 def test_the_credit_for_inner_noise_is_a_close_lower_bound():
     """Z = x + a e + b e' has I(Z; e | x) = log(1 + a² / b²) / 2."""
-    stack, generator = (
-        Stack(Shape(1, [], 1, "relu", [], noise="propagated"), [0], [30]),
-        torch.Generator().manual_seed(0),
-    )
+    stack = Stack(Shape(1, [], 1, "relu", [], noise="propagated"), [0], [30])
+    generator = torch.Generator().manual_seed(0)
     stack.encoder.weight0.copy_(torch.tensor([1, 0.5]))
-    x, noise = (
-        torch.randn(50_000, 1, generator=generator),
-        torch.randn(9, 1, 50_000, generator=generator),
-    )
+    x = torch.randn(50_000, 1, generator=generator)
+    noise = torch.randn(9, 1, 50_000, generator=generator)
     channel = stack(x, noise[0])
     found = inner_information(
         stack, x, channel, channel.sample(noise[1]), noise[2:]
@@ -64,7 +62,8 @@ def test_the_credit_for_inner_noise_is_a_close_lower_bound():
 def test_each_option_learns_saves_and_is_certified(
     option, people, new_people, tmp_path
 ):
-    (X, y, s), (X_new, y_new, s_new) = people, new_people
+    X, y, s = people
+    X_new, y_new, s_new = new_people
     encoder = quick(replace(fn.CFB(30).terms(), **option), max_epochs=8).fit(
         X, y, sensitive_features=s
     )
@@ -89,7 +88,7 @@ def test_each_option_learns_saves_and_is_certified(
 
 @pytest.mark.parametrize("noise", ["additive", "propagated"])
 def test_the_release_has_the_inner_noise_that_the_certificate_counts_on(noise):
-    """A linear encoder of the group plus strong inner noise has a known total variation."""
+    """A linear encoder of the group, with inner noise, has a known total variation."""
     s = np.arange(8000) % 2
     X = s[:, None] + np.random.default_rng(0).normal(0, 1e-3, (8000, 1))
     encoder = quick(
@@ -110,10 +109,8 @@ def test_the_release_has_the_inner_noise_that_the_certificate_counts_on(noise):
         weight[-1, 0] = 2
     z = encoder.transform(X[2000:])[:, 0]
     assert z[s[2000:] == 0].var() == pytest.approx(4.25, rel=0.1)
-    exact, bound = (
-        2 * stats.norm.cdf(1 / 4.25**0.5) - 1,
-        encoder.certify(X[2000:], sensitive_features=s[2000:]),
-    )
+    exact = 2 * stats.norm.cdf(1 / 4.25**0.5) - 1
+    bound = encoder.certify(X[2000:], sensitive_features=s[2000:])
     assert exact < bound.demographic_parity < exact + 0.09
 
 
@@ -136,6 +133,7 @@ def test_a_member_of_a_stack_learns_as_it_would_alone(option, people):
         ({"alpha": 0.5, "noise": "additive"}, "alpha=1"),
         ({"noise": "loud"}, "one of gaussian"),
         ({"pseudo_inputs": 2.5}, "whole number"),
+        ({"pseudo_inputs": -1}, "whole number"),
         ({"pseudo_inputs": 3, "class_prior": True}, "class_prior"),
     ],
 )

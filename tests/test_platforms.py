@@ -1,4 +1,7 @@
-"""What differs between systems and between versions of libraries. macOS and Windows are imitated where need be."""
+"""What differs between systems and between versions of libraries.
+
+macOS and Windows are imitated where need be.
+"""
 
 import os
 import subprocess
@@ -65,7 +68,8 @@ def test_on_macos_pytorch_is_loaded_first_and_a_missing_libomp_is_named(
         imported.append(name)
         if name == "lightgbm":
             raise OSError(
-                "dlopen(lib_lightgbm.dylib, 0x0006): Library not loaded: @rpath/libomp.dylib"
+                "dlopen(lib_lightgbm.dylib, 0x0006): "
+                "Library not loaded: @rpath/libomp.dylib"
             )
 
     monkeypatch.setattr(openmp, "import_module", import_without_libomp)

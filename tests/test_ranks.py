@@ -21,7 +21,7 @@ from fairneck.neural.pretrained import pretrained
 
 
 def fit(backbone, **settings):
-    """The batches are odd, so the shares differ, and the leak term weighs as much as the target."""
+    """Odd batches make the shares differ. The leak weighs as much as the target."""
     X, y, s = make_pictures(150)
     sizes = {
         "image_size": 16,
@@ -40,11 +40,13 @@ def fit(backbone, **settings):
 
 
 def on_each_rank(backbone, folder):
-    rank, save = int(os.environ["RANK"]), checkpoints.save
+    rank = int(os.environ["RANK"])
+    save = checkpoints.save
     backbone_module._gains_from_bfloat16 = lambda _: False
     fit(backbone).save(folder / f"rank{rank}")
     fit(backbone, random_state=None).save(folder / f"unseeded{rank}")
-    # The first rank's checkpoint after one epoch is kept from being removed, and a second run starts from it.
+    # The first rank's checkpoint after one epoch is kept from being removed, and a
+    # second run starts from it.
     checkpoints.save = lambda path, *rest: (
         None if (kept := path.with_suffix(".kept")).exists() else save(kept, *rest)
     )
@@ -58,7 +60,10 @@ def on_each_rank(backbone, folder):
     checkpoints.save = save
     with pytest.raises(fn.InputError, match="different rows or settings"):
         fit(backbone, max_epochs=1 + rank)
-    words = f"fit {folder}/table.csv --images file --target y --sensitive s --method cfb --fine-tune --max-epochs 1"
+    words = (
+        f"fit {folder}/table.csv --images file --target y --sensitive s "
+        "--method cfb --fine-tune --max-epochs 1"
+    )
     main(
         [
             *words.split(),
@@ -85,7 +90,11 @@ def test_two_ranks_train_as_one_process_does(backbone, tmp_path, monkeypatch):
     )
     (tmp_path / "epochs").touch()
     with socket.create_server(("127.0.0.1", 0)) as free:
-        launch = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free.getsockname()[1]}"
+        port = free.getsockname()[1]
+    launch = (
+        "-m torch.distributed.run --nproc-per-node 2 "
+        f"--master-addr 127.0.0.1 --master-port {port}"
+    )
     ran = subprocess.run(
         [sys.executable, *launch.split(), __file__, backbone, tmp_path],
         env=os.environ
@@ -118,13 +127,12 @@ def test_two_ranks_train_as_one_process_does(backbone, tmp_path, monkeypatch):
         != saved["rank0"].fingerprint
     )
     monkeypatch.setattr(backbone_module, "_gains_from_bfloat16", lambda _: False)
-    alone, first = (
-        fit(backbone).fitted_,
-        pretrained(backbone, 16, None).state_dict(),
-    )
+    alone = fit(backbone).fitted_
+    first = pretrained(backbone, 16, None).state_dict()
     for name, losses in alone.history.items():
         np.testing.assert_allclose(saved["rank0"].history[name], losses, rtol=1e-3)
-    # The change that training made is compared, since the weights themselves would agree with no training at all.
+    # The change that training made is compared, since the weights themselves would
+    # agree with no training at all.
     for suffix in ("weight", "running_var"):
         one, two = (
             torch.cat(

@@ -13,7 +13,8 @@ ALPHAS = [1e-6, 0.01, 0.3, 0.9, 0.99999, 1, 1.00001, 1.5, 4]
 def by_quadrature(mean, log_variance, alpha, gamma):
     sd = np.exp(log_variance / 2)
     z = np.union1d(np.linspace(-80, 80, 80_001), mean + sd * np.linspace(-12, 12, 4001))
-    p, q = stats.norm.logpdf(z, mean, sd), stats.norm.logpdf(z, 0, gamma)
+    p = stats.norm.logpdf(z, mean, sd)
+    q = stats.norm.logpdf(z, 0, gamma)
     if alpha == 1:
         return integrate.simpson(np.exp(p) * (p - q), x=z)
     return np.log(integrate.simpson(np.exp(alpha * p + (1 - alpha) * q), x=z)) / (
@@ -25,10 +26,8 @@ def by_quadrature(mean, log_variance, alpha, gamma):
 @pytest.mark.parametrize("alpha", ALPHAS)
 def test_float32_matches_quadrature(alpha, gamma):
     rng = np.random.default_rng(0)
-    mean, log_variance = (
-        rng.normal(size=4) * gamma,
-        rng.uniform(-6, 0.1, 4) + 2 * np.log(gamma),
-    )
+    mean = rng.normal(size=4) * gamma
+    log_variance = rng.uniform(-6, 0.1, 4) + 2 * np.log(gamma)
     found = fn.renyi_divergence(
         torch.tensor(mean).float(), torch.tensor(log_variance).float(), alpha, gamma
     )

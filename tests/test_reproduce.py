@@ -1,4 +1,4 @@
-"""The recipes on small made-up folders. docs/reproducing.md has their results on the real data."""
+"""The recipes on small made-up folders. docs/reproducing.md has the real results."""
 
 import sys
 from functools import partial
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::fairneck.errors.FairneckWarning
 
 
 def save_picture(path, is_up, is_dark, rng):
-    """Brighter above or below, on either side of the thesis's thresholds of skin tone."""
+    """Brighter above or below, and lighter or darker than the thesis's thresholds."""
     values = (
         (40 if is_dark else 170)
         + 40 * (is_up == (np.arange(16) < 8))[:, None, None]
@@ -45,7 +45,8 @@ def tiny(monkeypatch):
 
 @pytest.fixture(scope="module")
 def faces(tmp_path_factory):
-    folder, rng = tmp_path_factory.mktemp("faces"), np.random.default_rng(0)
+    folder = tmp_path_factory.mktemp("faces")
+    rng = np.random.default_rng(0)
     table = pd.DataFrame(
         rng.integers(2, size=(400, 3)), columns=["old", "dark_skin", "female"]
     )
@@ -59,8 +60,9 @@ def faces(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def retinas(tmp_path_factory):
-    """As its publisher lays it out, with a table of ethnicities for the first 40 patients."""
-    folder, rng = tmp_path_factory.mktemp("retinas"), np.random.default_rng(0)
+    """As its publisher lays it out, with ethnicities for the first 40 patients."""
+    folder = tmp_path_factory.mktemp("retinas")
+    rng = np.random.default_rng(0)
     rows = []
     for patient in range(240):
         is_ill, is_dark = rng.random(2) < (0.35, 0.3)
@@ -85,7 +87,8 @@ def reduced(name, out, **settings):
 
 def test_vfib_on_adult_from_the_command_line(run, tmp_path, monkeypatch):
     everyone = fn.load_adult
-    # The first 30,000 complete rows train, so this leaves a small test set, and a quick t-SNE.
+    # The first 30,000 complete rows train, so this leaves a small test set, and a quick
+    # t-SNE.
     monkeypatch.setattr(
         fn,
         "load_adult",
@@ -118,7 +121,8 @@ def test_vfib_on_adult_from_the_command_line(run, tmp_path, monkeypatch):
 def test_a_table_has_every_method_and_resumes_where_it_was_stopped(
     faces, tmp_path, monkeypatch
 ):
-    sweep, calls = fn.sweep, []
+    sweep = fn.sweep
+    calls = []
 
     def stopping(*arguments, **named):
         calls.append(arguments)
@@ -241,7 +245,8 @@ def test_alpha_curves_and_decoded_faces(faces, tmp_path, monkeypatch):
     )
     curves = reduced("figure-6.2", tmp_path, data=faces).unstack()
     assert curves.certified_accuracy_p.notna().tolist() == [True, True, False, True]
-    # These few faces are too few to train a decoder. test_images.py shows that one follows P.
+    # These few faces are too few to train a decoder. test_images.py shows that one
+    # follows P.
     assert np.isfinite(
         reduced("figure-6.3", tmp_path, data=faces)[
             "RFPIB(0.4, 0, 0, 0.01)", "tone_follows_p"

@@ -136,10 +136,8 @@ def test_continuous_and_many_class_targets_with_several_attribute_columns(
 )
 def test_rows_that_lack_y_or_s_train_the_terms_that_they_can(objective, people):
     X, y, s = people
-    some_y, some_s = (
-        y.where(np.arange(len(y)) % 5 == 0),
-        s.where(np.arange(len(y)) % 3 > 0),
-    )
+    some_y = y.where(np.arange(len(y)) % 5 == 0)
+    some_s = s.where(np.arange(len(y)) % 3 > 0)
     encoder = quick(objective, max_epochs=15).fit(X, some_y, sensitive_features=some_s)
     assert encoder.n_fitted_rows_ >= 1600
     Z = encoder.transform(X, sensitive_features=some_s)
@@ -162,7 +160,8 @@ def test_long_work_prints_progress_to_logs(monkeypatch, capsys, people):
 
 
 def test_rfib_on_adult_with_default_settings():
-    train, test = fn.load_adult("train"), fn.load_adult("test")
+    train = fn.load_adult("train")
+    test = fn.load_adult("test")
     encoder = fn.FairEncoder(fn.RFIB(alpha=0.3, beta1=1, beta2=30), random_state=0)
     probe = LogisticRegression().fit(
         encoder.fit_transform(train, train.income, sensitive_features=train.sex),

@@ -1,4 +1,4 @@
-"""The thesis's three data sets, each split so that one subgroup is missing from training."""
+"""The thesis's three data sets, each split so that training lacks one subgroup."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from fairneck.experiments.study import Study
 from fairneck.io.cells import label_key
 from fairneck.io.files import read_table, select
 
+# The reduced scale takes a tenth of the thesis's images.
 _REDUCTION = 10
 _ONE = {"1", "true", "yes"}
 _ZERO = {"0", "false", "no"}
@@ -21,7 +22,10 @@ _ZERO = {"0", "false", "no"}
 
 @dataclass(frozen=True, eq=False)
 class ImageSet:
-    """`target` and `group` are columns of 0 and 1. Training has `counts` of their cells, and none of (1, 1)."""
+    """`target` and `group` are columns of 0 and 1.
+
+    Training has `counts` of their cells, and none of (1, 1).
+    """
 
     name: str
     target: str
@@ -30,6 +34,10 @@ class ImageSet:
     counts: dict[tuple[int, int], int]
     n_test: int
     also_balanced: str | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in (self.target, self.group, self.also_balanced) if name]
 
 
 CELEBA = ImageSet(
@@ -61,32 +69,28 @@ class Images:
     test: pd.DataFrame
 
     def split(self, sensitive: str | None = None, private: str | None = None) -> Split:
-        def side(table: pd.DataFrame) -> Side:
-            y, s = (
-                table[name].to_numpy()
-                for name in (self.kind.target, sensitive or self.kind.group)
-            )
-            return Side(
-                table["file"].tolist(),
-                y,
-                s,
-                table[private].to_numpy() if private else None,
-            )
+        sensitive = sensitive or self.kind.group
+        return Split(
+            self.side(self.train, sensitive, private),
+            self.side(self.test, sensitive, private),
+        )
 
-        return Split(side(self.train), side(self.test))
+    def side(
+        self, table: pd.DataFrame, sensitive: str, private: str | None = None
+    ) -> Side:
+        return Side(
+            table["file"].tolist(),
+            table[self.kind.target].to_numpy(),
+            table[sensitive].to_numpy(),
+            table[private].to_numpy() if private else None,
+        )
 
 
 def which(folder: Path | None) -> ImageSet:
     """The data set in a folder, for a recipe that takes any of them."""
-    signs = {EYEPACS: "trainLabels.csv", CELEBA: "img_align_celeba"}
-    return next(
-        (
-            kind
-            for kind, sign in signs.items()
-            if folder is None or (folder / sign).exists()
-        ),
-        FAIRFACE,
-    )
+    if folder is None or (folder / "trainLabels.csv").exists():
+        return EYEPACS
+    return CELEBA if (folder / "img_align_celeba").exists() else FAIRFACE
 
 
 def load(study: Study, kind: ImageSet) -> Images:
@@ -94,72 +98,62 @@ def load(study: Study, kind: ImageSet) -> Images:
         raise fn.InputError(
             f"This recipe needs the folder of {kind.name}. Give it as data= (--data)."
         )
-    if all((study.data / name).exists() for name in ("train.csv", "test.csv")):
-        images, origin = (
-            Images(
-                kind,
-                *(
-                    _listed(study.data / name, kind)
-                    for name in ("train.csv", "test.csv")
-                ),
-            ),
-            "the folder's own split",
-        )
+    train = study.data / "train.csv"
+    test = study.data / "test.csv"
+    if train.exists() and test.exists():
+        images = Images(kind, _listed(train, kind), _listed(test, kind))
+        origin = "the folder's own split"
     else:
-        images, origin = (
-            _drawn(study, kind, _published(study, study.data, kind)),
-            "a split drawn as the thesis describes",
-        )
+        images = _drawn(study, kind, _published(study, study.data, kind))
+        origin = "a split drawn as the thesis describes"
     study.notes.append(
-        f"The images are from the folder {study.data.resolve().name!r}, by {origin}: {len(images.train):,} to train on "
-        f"and {len(images.test):,} to test on. The thesis has {sum(kind.counts.values()):,} and {kind.n_test:,} of "
-        f"{kind.name}."
+        f"The images are from the folder {study.data.resolve().name!r}, by {origin}: "
+        f"{len(images.train):,} to train on and {len(images.test):,} to test on. The "
+        f"thesis has {sum(kind.counts.values()):,} and {kind.n_test:,} of {kind.name}."
     )
     if kind is CELEBA:
         study.notes.append(
-            "As in the thesis, a person may have several images, on both sides. Bounds count images."
+            "As in the thesis, a person may have several images, on both sides. "
+            "Bounds count images."
         )
     return images
 
 
 def by_ethnicity(study: Study) -> Images:
-    """EyePACS, tested on the images in the user's labels. Their patients are left out of training."""
+    """EyePACS, tested on the user's labelled images. Their patients never train."""
     if study.labels is None:
         raise fn.InputError(
-            "Table 5.2 needs ethnicity labels, which are not public. Give a table with the columns image and "
-            "ethnicity as labels= (--labels)."
+            "Table 5.2 needs ethnicity labels, which are not public. Give a table with "
+            "the columns image and ethnicity as labels= (--labels)."
         )
-    labels = (
-        select(read_table(study.labels), ["image", "ethnicity"])
-        .astype("string")
-        .fillna("")
-    )
-    names, groups = labels.iloc[:, 0].map(_stem), labels.iloc[:, 1].map(label_key)
+    labels = select(read_table(study.labels), ["image", "ethnicity"])
+    labels = labels.astype("string").fillna("")
+    names = labels.iloc[:, 0].map(_stem)
+    groups = labels.iloc[:, 1].map(label_key)
     if groups.nunique() < 2 or (groups == "").any() or names.duplicated().any():
         raise fn.InputError(
-            f"{study.labels} must list each image once, with one of at least two ethnicities."
+            f"{study.labels} must list each image once, "
+            "with one of at least two ethnicities."
         )
     images = load(study, EYEPACS)
     assert study.data is not None
     everything = fn.datasets.load_eyepacs(study.data)
     everything = everything.set_axis(everything["file"].map(_stem))
-    if len(unknown := names[~names.isin(everything.index)]):
+    unknown = names[~names.isin(everything.index)]
+    if len(unknown):
         raise fn.InputError(
-            f"{study.labels}, row {unknown.index[0]}: EyePACS has no image {unknown.iloc[0]!r}."
+            f"{study.labels}, row {unknown.index[0]}: "
+            f"EyePACS has no image {unknown.iloc[0]!r}."
         )
-    test = (
-        everything.loc[names]
-        .assign(ethnicity=groups.to_numpy(object))
-        .astype({"referable": int})
-    )
+    test = everything.loc[names].assign(ethnicity=groups.to_numpy(object))
+    test = test.astype({"referable": int}).sort_index()
     study.notes.append(
-        f"The test rows are instead the {len(test):,} labelled images, and their patients do not train."
+        f"The test rows are instead the {len(test):,} labelled images, "
+        "and their patients do not train."
     )
     patients = images.train["file"].map(_stem).str.split("_").str[0]
     return replace(
-        images,
-        train=images.train[~patients.isin(test["person"])],
-        test=test.sort_index(),
+        images, train=images.train[~patients.isin(test["person"])], test=test
     )
 
 
@@ -168,69 +162,67 @@ def _stem(name: str) -> str:
 
 
 def _listed(path: Path, kind: ImageSet) -> pd.DataFrame:
+    """One side of a folder's own split, with full paths and columns of 0 and 1."""
     table = read_table(path)
-    listed = pd.DataFrame(
-        {
-            "file": [
-                str(path.parent.absolute() / str(each))
-                for each in select(table, ["file"]).iloc[:, 0]
-            ]
-        }
-    )
-    for name in filter(None, (kind.target, kind.group, kind.also_balanced)):
+    files = select(table, ["file"]).iloc[:, 0]
+    folder = path.parent.absolute()
+    listed = pd.DataFrame({"file": [str(folder / str(each)) for each in files]})
+    for name in kind.columns:
         is_gender = name == "female" and "gender" in map(label_key, table.columns)
-        cells = (
-            select(table, ["gender" if is_gender else name]).iloc[:, 0].map(label_key)
-        )
-        ones, zeros = ({"female"}, {"male"}) if is_gender else (_ONE, _ZERO)
-        if len(bad := cells[~cells.isin(ones | zeros)]):
+        source = "gender" if is_gender else name
+        ones = {"female"} if is_gender else _ONE
+        zeros = {"male"} if is_gender else _ZERO
+        cells = select(table, [source]).iloc[:, 0].map(label_key)
+        bad = cells[~cells.isin(ones | zeros)]
+        if len(bad):
             raise fn.InputError(
-                f"{path}, row {bad.index[0]}: {cells.name} must be one of {sorted(ones | zeros)}, not {bad.iloc[0]!r}."
+                f"{path}, row {bad.index[0]}: {cells.name} must be one of "
+                f"{sorted(ones | zeros)}, not {bad.iloc[0]!r}."
             )
         listed[name] = cells.isin(ones).to_numpy(int)
     return listed
 
 
 def _published(study: Study, folder: Path, kind: ImageSet) -> pd.DataFrame:
-    if kind is FAIRFACE:
-        is_utkface = not any(folder.glob("fairface_label_*.csv")) and any(
-            folder.rglob("*.chip.jpg")
-        )
-        table = (fn.datasets.load_utkface if is_utkface else fn.datasets.load_fairface)(
-            folder
-        ).dropna()
-        return table.assign(female=table["gender"].str.lower() == "female")
-    table = (fn.datasets.load_celeba if kind is CELEBA else fn.datasets.load_eyepacs)(
-        folder
-    )
+    """The publisher's whole table, with the kind's columns."""
+    if kind is CELEBA:
+        return _with_skin_tone(study, fn.datasets.load_celeba(folder), "face")
+    if kind is EYEPACS:
+        return _with_skin_tone(study, fn.datasets.load_eyepacs(folder), "retina")
+    has_labels = any(folder.glob("fairface_label_*.csv"))
+    if not has_labels and any(folder.rglob("*.chip.jpg")):
+        table = fn.datasets.load_utkface(folder).dropna()
+    else:
+        table = fn.datasets.load_fairface(folder).dropna()
+    return table.assign(female=table["gender"].str.lower() == "female")
+
+
+def _with_skin_tone(
+    study: Study, table: pd.DataFrame, subject: Literal["face", "retina"]
+) -> pd.DataFrame:
     files = table["file"].tolist()
-    subject: Literal["face", "retina"] = "face" if kind is CELEBA else "retina"
     angles = study.remembered(
         "Skin tones", files, lambda: fn.skin_tone(files, subject, "thesis").tolist()
     )
-    return table.assign(dark_skin=np.array(angles) <= DARK_UP_TO[subject])[
-        ~np.isnan(angles)
-    ]
+    table = table.assign(dark_skin=np.array(angles) <= DARK_UP_TO[subject])
+    return table[~np.isnan(angles)]
 
 
 def _drawn(study: Study, kind: ImageSet, table: pd.DataFrame) -> Images:
-    columns = [each for each in (kind.target, kind.group, kind.also_balanced) if each]
-    table, share = (
-        table.astype(dict.fromkeys(columns, int)),
-        1 if study.is_full else _REDUCTION,
-    )
+    table = table.astype(dict.fromkeys(kind.columns, int))
+    divisor = 1 if study.is_full else _REDUCTION
     # CelebA has too few old people for the thesis's counts if each is kept to one side.
     person = "person" if kind is EYEPACS else None
-    cells = table.groupby(columns)[person or "file"].nunique()
-    n_test, fewest = (
-        kind.n_test // share // 2 ** len(columns),
-        cells.min() if len(cells) == 2 ** len(columns) else 0,
-    )
+    n_cells = 2 ** len(kind.columns)
+    sizes = table.groupby(kind.columns)[person or "file"].nunique()
+    fewest = sizes.min() if len(sizes) == n_cells else 0
+    n_test = kind.n_test // divisor // n_cells
     if fewest < (n_test if study.is_full else 2):
+        other = ", or use scale='reduced' (--scale reduced)" if study.is_full else ""
         raise fn.InputError(
-            f"{study.data} has only {fewest:,} people in the rarest cell of {columns}, and the test set takes "
-            f"{n_test:,}. Give the full data set"
-            + (", or use scale='reduced' (--scale reduced)." if study.is_full else ".")
+            f"{study.data} has only {fewest:,} people in the rarest cell of "
+            f"{kind.columns}, and the test set takes {n_test:,}. "
+            f"Give the full data set{other}."
         )
     train, test = fn.datasets.missing_subgroup_split(
         table,
@@ -238,7 +230,7 @@ def _drawn(study: Study, kind: ImageSet, table: pd.DataFrame) -> Images:
         kind.group,
         (1, 1),
         test_per_cell=n_test if study.is_full else min(n_test, fewest // 2),
-        train_per_cell={cell: count // share for cell, count in kind.counts.items()},
+        train_per_cell={cell: count // divisor for cell, count in kind.counts.items()},
         person=person,
         also_balanced=kind.also_balanced,
     )

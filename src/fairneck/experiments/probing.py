@@ -1,9 +1,10 @@
-"""Train encoders, and measure each as the papers do, with a strong attacker and the certificate beside it."""
+"""Train encoders and measure them as the papers do, and by attack and certificate."""
 
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,10 @@ import fairneck as fn
 from fairneck.experiments.study import Metrics, Study
 from fairneck.objectives.settings import Method
 
-# Z is only measured here, never handed out, so a known key is safe. It makes a run repeatable.
+# A known key makes a run repeatable. It is safe, since Z is never handed out here.
 _KEY = bytes(32)
+# With more methods, a line of progress counts them in place of naming them.
+_MOST_NAMED = 4
 _DECISION_METRICS = (
     fn.metrics.accuracy_gap,
     fn.metrics.min_group_accuracy,
@@ -51,7 +54,8 @@ class Side:
 class Split:
     """`taught` replaces some of the arguments of `fit`. The probes still read `train`.
 
-    Without `probes_attributes`, the two sides have different attributes, so no probe can carry over.
+    Without `probes_attributes`, the two sides have different attributes, so no probe
+    of them can carry over.
     """
 
     train: Side
@@ -63,16 +67,10 @@ class Split:
     @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256(repr(list(self.taught)).encode())
-        for values in (
-            *vars(self.train).values(),
-            *vars(self.test).values(),
-            *self.taught.values(),
-        ):
-            digest.update(
-                pd.util.hash_pandas_object(pd.DataFrame(values), index=False)
-                .to_numpy()
-                .tobytes()
-            )
+        for arguments in (self.train.arguments, self.test.arguments, self.taught):
+            for values in arguments.values():
+                hashes = pd.util.hash_pandas_object(pd.DataFrame(values), index=False)
+                digest.update(hashes.to_numpy().tobytes())
         return digest.hexdigest()
 
 
@@ -104,73 +102,46 @@ def compare(
     extra: Callable[[Encoded], Metrics] = lambda _: {},
     attack_every: int = 1,
 ) -> list[Run]:
-    """Each method over the study's seeds, added to the study. The first seed's models are drawn.
+    """Each method over the study's seeds, added to the study.
 
-    With `one_stack` the seeds share their split and batches, and differ in the first weights.
+    The first seed's models are drawn, and every `attack_every`-th method is attacked.
+    With `one_stack` the seeds share their split and batches, and differ in the first
+    weights.
     """
+    attacked = list(methods)[::attack_every]
 
-    def work(names: list[str], seeds: list[int]) -> list[dict[str, Any]]:
-        encoder = clone(template).set_params(
-            random_state=seeds[0], progress=study.progress, work_dir=study.scratch
-        )
-        frontier = fn.sweep(
-            encoder,
-            [methods[name] for name in names],
-            **split.train.arguments | dict(split.taught),
-            seeds=seeds,
-            checkpoint=study.scratch,
-        )
-        if frontier.refusals:
-            raise frontier.refusals[0][1]
-        runs = []
-        for at, fitted in enumerate(frontier.encoders):
-            encoded, name, seed = (
-                encode(fitted, split),
-                names[at // len(seeds)],
-                seeds[at % len(seeds)],
-            )
-            metrics, decisions = probe(encoded)
-            metrics |= extra(encoded) | (
-                {}
-                if list(methods).index(name) % attack_every
-                else attack(encoded, seed)
-            )
-            runs.append(
-                vars(
-                    Run(
-                        name,
-                        seed,
-                        metrics,
-                        decisions,
-                        draw(encoded) if seed == study.seeds[0] else {},
-                    )
-                )
-            )
-        return runs
+    def measure(encoder: fn.FairEncoder, name: str, seed: int) -> Run:
+        encoded = encode(encoder, split)
+        metrics, decisions = probe(encoded)
+        metrics |= extra(encoded)
+        if name in attacked:
+            metrics |= attack(encoded, seed)
+        pictures = draw(encoded) if seed == study.seeds[0] else {}
+        return Run(name, seed, metrics, decisions, pictures)
 
-    settings = {
-        name: (type(each).__name__, each.get_params()) for name, each in methods.items()
-    }
+    def step(names: list[str], seeds: list[int]) -> list[dict[str, Any]]:
+        encoders = _fit(
+            study, template, [methods[name] for name in names], split, seeds
+        )
+        return [
+            vars(measure(encoder, name, seed))
+            for encoder, (name, seed) in zip(
+                encoders, product(names, seeds), strict=True
+            )
+        ]
+
+    # A step is the unit that resumes. Fine-tuning is slow, so each model gets its own.
+    name_lists = [[name] for name in methods] if template.fine_tune else [list(methods)]
+    seed_lists = [list(study.seeds)] if one_stack else [[seed] for seed in study.seeds]
     runs = []
-    for names in (
-        [[name] for name in methods] if template.fine_tune else [list(methods)]
-    ):
-        for seeds in (
-            [list(study.seeds)] if one_stack else [[seed] for seed in study.seeds]
-        ):
-            shown = ", ".join(names) if len(names) < 5 else f"{len(names)} settings"
-            inputs = (
-                [settings[name] for name in names],
-                names,
-                template.get_params(),
-                split.digest,
-                study.seeds[0],
-            )
-            title = f"{shown}; seed {', '.join(map(str, seeds))}"
-            runs += [
-                Run(**run)
-                for run in study.remembered(title, inputs, partial(work, names, seeds))
-            ]
+    for names, seeds in product(name_lists, seed_lists):
+        chosen = [methods[name] for name in names]
+        settings = [(type(each).__name__, each.get_params()) for each in chosen]
+        inputs = (settings, names, template.get_params(), split.digest, study.seeds[0])
+        done = study.remembered(
+            _title(names, seeds), inputs, partial(step, names, seeds)
+        )
+        runs += [Run(**run) for run in done]
     for run in runs:
         study.runs.append((run.method, run.metrics))
         study.pictures |= {
@@ -180,8 +151,34 @@ def compare(
     return runs
 
 
+def _fit(
+    study: Study,
+    template: fn.FairEncoder,
+    methods: list[Any],
+    split: Split,
+    seeds: list[int],
+) -> list[fn.FairEncoder]:
+    """An encoder for each seed of the first method, then of the second, and so on."""
+    encoder = clone(template).set_params(
+        random_state=seeds[0], progress=study.progress, work_dir=study.scratch
+    )
+    arguments = split.train.arguments | dict(split.taught)
+    frontier = fn.sweep(
+        encoder, methods, **arguments, seeds=seeds, checkpoint=study.scratch
+    )
+    if frontier.refusals:
+        _, error = frontier.refusals[0]
+        raise error
+    return list(frontier.encoders)
+
+
+def _title(names: list[str], seeds: list[int]) -> str:
+    shown = ", ".join(names) if len(names) <= _MOST_NAMED else f"{len(names)} settings"
+    return f"{shown}; seed {', '.join(map(str, seeds))}"
+
+
 def as_published(method: Method) -> fn.Objective:
-    """Both papers give a binary attribute to their networks as one column of 0 and 1."""
+    """Both papers give their networks a binary attribute as one column of 0 and 1."""
     return replace(method.terms(), one_hot=False)
 
 
@@ -206,13 +203,15 @@ def linear_probe(z: NDArray[Any], labels: NDArray[Any]) -> Pipeline:
 
 
 def probe(encoded: Encoded) -> tuple[Metrics, list[int]]:
-    """Logistic regressions on one standardised draw of Z, trained on the training rows and scored on the test rows."""
-    train, test = encoded.split.train, encoded.split.test
+    """The metrics of logistic regressions on one draw of Z, and the decisions on Y.
+
+    They are trained on the training rows, and scored on the test rows.
+    """
+    train = encoded.split.train
+    test = encoded.split.test
     model = linear_probe(encoded.train, train.y)
-    decisions, scores = (
-        model.predict(encoded.test).astype(int),
-        model.predict_proba(encoded.test)[:, 1],
-    )
+    decisions = model.predict(encoded.test).astype(int)
+    scores = model.predict_proba(encoded.test)[:, 1]
     metrics = {"accuracy_y": fn.metrics.accuracy(test.y, decisions)}
     metrics |= {
         each.__name__: each(test.y, decisions, sensitive_features=test.s)
@@ -230,7 +229,7 @@ def probe(encoded: Encoded) -> tuple[Metrics, list[int]]:
 
 
 def attack(encoded: Encoded, seed: int) -> Metrics:
-    """The strongest of the audit's attackers, and the bounds that hold for all. Both use the test rows alone."""
+    """The audit's strongest attacker and the certified bounds, on the test rows."""
     test = encoded.split.test
     audit = fn.audit(
         encoded.test,
@@ -249,8 +248,6 @@ def attack(encoded: Encoded, seed: int) -> Metrics:
         "certified_demographic_parity_gap": bounds.demographic_parity,
         "certified_equalized_odds_gap": bounds.equalized_odds,
     }
-    return (
-        metrics
-        if test.p is None
-        else metrics | {"certified_accuracy_p": bounds.attacker_accuracy}
-    )
+    if test.p is not None:
+        metrics["certified_accuracy_p"] = bounds.attacker_accuracy
+    return metrics

@@ -1,4 +1,7 @@
-"""The papers' own figures, in percent, by recipe and method. None is a figure that is not given or not legible."""
+"""The papers' own figures, in percent, by recipe and method.
+
+None is a figure that is not given or not legible.
+"""
 
 _VFIB = ("accuracy_y", "accuracy_s", "discrimination")
 _GAPS = ("demographic_parity_gap", "equalized_odds_gap")
@@ -46,7 +49,7 @@ _TABLES: dict[str, tuple[tuple[str, ...], dict[str, tuple[float | None, ...]]]] 
             "RFIB(0.3, 30, 50)": (81.8, 4.5, 79.5, 7.1, 7.8, 11.5, 16.0),
         },
     ),
-    # CAI 0.75 of IA and IB is misprinted, and is worked out here from their other columns.
+    # CAI 0.75 of IA and IB is misprinted, and is worked out from their other columns.
     "table-5.3": (
         _CHAPTER_5,
         {

@@ -20,12 +20,17 @@ from fairneck.io.atomic import check_outputs
 
 @dataclass(frozen=True)
 class Recipe:
+    """`takes` names the paths that the user may give it."""
+
     title: str
     run: Callable[[Study], None]
     n_seeds: int = 3
     takes: tuple[str, ...] = ("data",)
 
 
+# Far more than any figure needs, so a larger number is a slip.
+_MOST_SEEDS = 100
+# Each is (alpha, beta1, beta2).
 _RETINA_RFIB: list[tuple[float, float, float]] = [
     (0.8, 36, 30),
     (0.3, 30, 50),
@@ -140,7 +145,8 @@ def reproduce(
         and the `published` value.
     """
     name = name.lower()
-    if (recipe := RECIPES.get(name)) is None:
+    recipe = RECIPES.get(name)
+    if recipe is None:
         raise InputError(
             f"There is no recipe {name!r}. Choose from {', '.join(RECIPES)}."
         )
@@ -151,25 +157,22 @@ def reproduce(
         for key, path in (("data", data), ("labels", labels))
         if path is not None
     }
-    if unused := [key for key in given if key not in recipe.takes]:
-        raise InputError(
-            f"{name} takes no {unused[0]}. Leave {unused[0]}= (--{unused[0]}) out."
-        )
-    check_count(
-        "The number of seeds",
-        n_seeds := recipe.n_seeds if n_seeds is None else n_seeds,
-        100,
-    )
+    for key in given:
+        if key not in recipe.takes:
+            raise InputError(f"{name} takes no {key}. Leave {key}= (--{key}) out.")
+    if n_seeds is None:
+        n_seeds = recipe.n_seeds
+    check_count("The number of seeds", n_seeds, _MOST_SEEDS)
     check_outputs(
         [Path(out, each) for each in ("results.csv", "report.html")], given.values()
     )
     study = Study(
-        Path(out),
-        given.get("data"),
-        given.get("labels"),
-        scale == "full",
-        range(n_seeds),
-        progress,
+        out=Path(out),
+        data=given.get("data"),
+        labels=given.get("labels"),
+        is_full=scale == "full",
+        seeds=range(n_seeds),
+        progress=progress,
     )
     recipe.run(study)
     return results.write(study, name, recipe.title)

@@ -14,64 +14,68 @@ from fairneck.report.result import origin
 
 _SECTIONS = {
     "What a linear model on Z decides": (
-        *(
-            "accuracy_y",
-            "accuracy_gap",
-            "min_group_accuracy",
-            "cai_0.5",
-            "cai_0.75",
-            "discrimination",
-        ),
-        *("demographic_parity_gap", "equalized_odds_gap"),
+        "accuracy_y",
+        "accuracy_gap",
+        "min_group_accuracy",
+        "cai_0.5",
+        "cai_0.75",
+        "discrimination",
+        "demographic_parity_gap",
+        "equalized_odds_gap",
     ),
     "What Z reveals": (
-        *(
-            f"{reader}accuracy_{letter}"
-            for letter in "sp"
-            for reader in ("", "attacker_", "certified_")
-        ),
-        *(
-            "certified_demographic_parity_gap",
-            "certified_equalized_odds_gap",
-            "tone_follows_p",
-        ),
+        "accuracy_s",
+        "attacker_accuracy_s",
+        "certified_accuracy_s",
+        "accuracy_p",
+        "attacker_accuracy_p",
+        "certified_accuracy_p",
+        "certified_demographic_parity_gap",
+        "certified_equalized_odds_gap",
+        "tone_follows_p",
     ),
 }
 
 
 def write(study: Study, name: str, title: str) -> pd.DataFrame:
-    values = pd.DataFrame(
-        [(method, *each) for method, metrics in study.runs for each in metrics.items()]
-    )
-    table = values.groupby([0, 1], sort=False)[2].agg(
-        mean=lambda each: each.mean(skipna=False), sd="std"
-    )
-    theirs = published(name)
-    table["published"] = [theirs.get(key, float("nan")) for key in table.index]
-    table = table.rename_axis(["method", "metric"]).reset_index()
+    table = _summary(study, name)
     for label, (_, picture) in study.pictures.items():
-        with replacing(
-            study.out / f"{re.sub(r'[^a-z0-9.]+', '-', label.lower()).strip('-')}.png"
-        ) as draft:
+        stem = re.sub(r"[^a-z0-9.]+", "-", label.lower()).strip("-")
+        with replacing(study.out / f"{stem}.png") as draft:
             draft.write_bytes(base64.b64decode(picture))
-    page = (
-        templates()
-        .get_template("reproduction.html")
-        .render(
-            title=title,
-            study=study,
-            origin=origin(),
-            cells={
-                (row["method"], row["metric"]): row for row in table.to_dict("records")
-            },
-            methods=table["method"].unique(),
-            sections={
-                heading: [each for each in names if each in set(table["metric"])]
-                for heading, names in _SECTIONS.items()
-            },
-        )
-    )
     with replacing(study.out / "report.html") as draft:
-        draft.write_text(page, encoding="utf-8")
+        draft.write_text(_page(study, title, table), encoding="utf-8")
     write_table(table, study.out / "results.csv")
     return table
+
+
+def _summary(study: Study, name: str) -> pd.DataFrame:
+    """Each method's metrics over the seeds, beside the published figures."""
+    rows = [
+        (method, metric, value)
+        for method, metrics in study.runs
+        for metric, value in metrics.items()
+    ]
+    values = pd.DataFrame(rows, columns=["method", "metric", "value"])
+    grouped = values.groupby(["method", "metric"], sort=False)["value"]
+    table = grouped.agg(mean=lambda each: each.mean(skipna=False), sd="std")
+    theirs = published(name)
+    table["published"] = [theirs.get(key, float("nan")) for key in table.index]
+    return table.reset_index()
+
+
+def _page(study: Study, title: str, table: pd.DataFrame) -> str:
+    measured = set(table["metric"])
+    sections = {
+        heading: [name for name in names if name in measured]
+        for heading, names in _SECTIONS.items()
+    }
+    template = templates().get_template("reproduction.html")
+    return template.render(
+        title=title,
+        study=study,
+        origin=origin(),
+        cells={(row["method"], row["metric"]): row for row in table.to_dict("records")},
+        methods=table["method"].unique(),
+        sections=sections,
+    )

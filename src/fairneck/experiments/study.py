@@ -1,4 +1,4 @@
-"""One run of a recipe: what was asked for, what has been measured, and the memory that lets it resume."""
+"""One run of a recipe: what was asked, what is measured, and what lets it resume."""
 
 import base64
 import hashlib
@@ -23,7 +23,10 @@ Metrics = dict[str, float]
 
 @dataclass
 class Study:
-    """`runs` has the metrics of each method and seed. `pictures` has each file's caption and PNG, in base 64."""
+    """`runs` has the metrics of each method and seed.
+
+    `pictures` has each file's caption and its PNG, in base 64.
+    """
 
     out: Path
     data: Path | None
@@ -43,10 +46,12 @@ class Study:
     def remembered(
         self, title: str, inputs: Any, compute: Callable[[], Value]
     ) -> Value:
-        """The result of `compute`, which must be JSON and depend on nothing but `title` and `inputs`."""
-        key = hashlib.sha256(
-            repr((fn.__version__, title, inputs)).encode()
-        ).hexdigest()[:20]
+        """The result of `compute`, from a file if it has run before.
+
+        It must be JSON, and depend on nothing but `title` and `inputs`.
+        """
+        step = repr((fn.__version__, title, inputs))
+        key = hashlib.sha256(step.encode()).hexdigest()[:20]
         path = self.out / "runs" / f"{key}.json"
         if not path.exists():
             if self.progress:
@@ -61,7 +66,6 @@ class Study:
 
 def png(ax: Axes) -> str:
     assert isinstance(ax.figure, Figure)
-    ax.figure.savefig(
-        picture := io.BytesIO(), format="png", dpi=150, metadata={"Software": None}
-    )
+    picture = io.BytesIO()
+    ax.figure.savefig(picture, format="png", dpi=150, metadata={"Software": None})
     return base64.b64encode(picture.getvalue()).decode()

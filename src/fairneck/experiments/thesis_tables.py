@@ -8,7 +8,7 @@ from sklearn.base import clone
 import fairneck as fn
 from fairneck.experiments import image_sets
 from fairneck.experiments.image_sets import EYEPACS, ImageSet
-from fairneck.experiments.probing import Side, Split, as_published, compare
+from fairneck.experiments.probing import Run, Side, Split, as_published, compare
 from fairneck.experiments.study import Study
 
 _REDUCED = {"backbone": "resnet18.a1_in1k", "image_size": 64, "max_epochs": 3}
@@ -33,13 +33,13 @@ def template(study: Study, kind: ImageSet, chapter: int) -> fn.FairEncoder:
 
 def described(encoder: fn.FairEncoder) -> str:
     return (
-        f"Each model fine-tunes {encoder.backbone} at {encoder.image_size} pixels, for up to {encoder.max_epochs} "
-        "epochs."
+        f"Each model fine-tunes {encoder.backbone} at {encoder.image_size} pixels, "
+        f"for up to {encoder.max_epochs} epochs."
     )
 
 
 def beta3_for(beta3: float, kind: ImageSet, n_values: int) -> float:
-    """The reconstruction term is a sum, so a smaller image needs a larger weight to count as much."""
+    """The reconstruction term is a sum, so a smaller image needs a larger weight."""
     return beta3 * 3 * kind.image_size**2 / n_values
 
 
@@ -59,18 +59,12 @@ def fairness_table(
 ) -> None:
     if by_ethnicity:
         images = image_sets.by_ethnicity(study)
-        test = Side(
-            images.test["file"].tolist(),
-            *(images.test[name].to_numpy() for name in (kind.target, "ethnicity")),
-        )
-        split = Split(
-            replace(images, test=images.train).split().train,
-            test,
-            probes_attributes=False,
-        )
+        train = images.side(images.train, kind.group)
+        test = images.side(images.test, "ethnicity")
+        split = Split(train, test, probes_attributes=False)
     else:
         split = image_sets.load(study, kind).split()
-    encoder = template(study, kind, 5)
+    encoder = template(study, kind, chapter=5)
     methods: dict[str, Any] = {
         "Baseline": fn.Plain(),
         "AD": fn.AD(0.5),
@@ -78,38 +72,42 @@ def fairness_table(
         "IB": fn.VIB(30),
         "CFB": as_published(fn.CFB(30)),
     }
-    for each in settings:
-        methods |= rfib(*each)
-    runs = compare(study, encoder, methods | {"RFPIB": _rfpib(kind, encoder)}, split)
-    runs += compare(
-        study,
-        for_budget(encoder),
-        {"Budget": fn.Budget(equalized_odds="lowest")},
-        split,
-    )
-    baseline = {run.seed: run.decisions for run in runs if run.method == "Baseline"}
-    for run in (run for run in runs if run.method != "Baseline"):
-        for weight in (0.5, 0.75):
-            run.metrics[f"cai_{weight}"] = fn.metrics.cai(
-                split.test.y,
-                run.decisions,
-                baseline[run.seed],
-                sensitive_features=split.test.s,
-                weight=weight,
-            )
+    for alpha, beta1, beta2 in settings:
+        methods |= rfib(alpha, beta1, beta2)
+    methods["RFPIB"] = _rfpib(kind, encoder)
+    runs = compare(study, encoder, methods, split)
+    budget = fn.Budget(equalized_odds="lowest")
+    runs += compare(study, for_budget(encoder), {"Budget": budget}, split)
+    _add_cai(runs, split.test)
     study.notes += [
-        f"Y is {kind.target}, and S is {kind.group}. Training has no image with both. {described(encoder)}",
-        "RFIB's numbers are alpha, beta1 and beta2. RFPIB has the weights of chapter 6, with S as P. Budget asks for "
-        "the lowest equalized odds gap.",
-        "The published AD and IA come from other work, and their CAI is against that work's baseline.",
+        f"Y is {kind.target}, and S is {kind.group}. Training has no image with both. "
+        f"{described(encoder)}",
+        "RFIB's numbers are alpha, beta1 and beta2. RFPIB has the weights of chapter "
+        "6, with S as P. Budget asks for the lowest equalized odds gap.",
+        "The published AD and IA come from other work, and their CAI is against that "
+        "work's baseline.",
     ]
 
 
+def _add_cai(runs: list[Run], test: Side) -> None:
+    """Score each run against the baseline of its own seed."""
+    baselines = {run.seed: run.decisions for run in runs if run.method == "Baseline"}
+    for run in runs:
+        if run.method == "Baseline":
+            continue
+        for weight in (0.5, 0.75):
+            run.metrics[f"cai_{weight}"] = fn.metrics.cai(
+                test.y,
+                run.decisions,
+                baselines[run.seed],
+                sensitive_features=test.s,
+                weight=weight,
+            )
+
+
 def privacy_table(study: Study, kind: ImageSet, sensitive: str, private: str) -> None:
-    split, encoder = (
-        image_sets.load(study, kind).split(sensitive, private),
-        template(study, kind, 6),
-    )
+    split = image_sets.load(study, kind).split(sensitive, private)
+    encoder = template(study, kind, chapter=6)
     compare(
         study, encoder, {"Baseline": fn.Plain(), "RFPIB": _rfpib(kind, encoder)}, split
     )
@@ -125,20 +123,22 @@ def privacy_table(study: Study, kind: ImageSet, sensitive: str, private: str) ->
     budget = fn.Budget(equalized_odds="lowest", attacker_accuracy="lowest")
     compare(study, for_budget(encoder), {"Budget": budget}, split)
     study.notes += [
-        f"Y is {kind.target}, S is {sensitive} and P is {private}. {described(encoder)}",
-        "The thesis's baseline for P is a second network, trained to predict P. Budget asks for the lowest equalized "
-        "odds gap and the lowest accuracy on P.",
+        f"Y is {kind.target}, S is {sensitive} and P is {private}. "
+        f"{described(encoder)}",
+        "The thesis's baseline for P is a second network, trained to predict P. Budget "
+        "asks for the lowest equalized odds gap and the lowest accuracy on P.",
     ]
 
 
 def _rfpib(kind: ImageSet, encoder: fn.FairEncoder) -> fn.Objective:
-    alpha, beta1, beta2, beta3 = (
-        (1, 1, 1000, 1e-4) if kind is EYEPACS else (0.4, 0, 100, 1e-3)
-    )
+    """With the weights of the thesis's chapter 6."""
+    if kind is EYEPACS:
+        method = fn.RFPIB(alpha=1, beta1=1, beta2=1000, beta3=1e-4)
+    else:
+        method = fn.RFPIB(alpha=0.4, beta1=0, beta2=100, beta3=1e-3)
     assert encoder.image_size is not None
-    return as_published(
-        fn.RFPIB(alpha, beta1, beta2, beta3_for(beta3, kind, 3 * encoder.image_size**2))
-    )
+    beta3 = beta3_for(method.beta3, kind, 3 * encoder.image_size**2)
+    return as_published(replace(method, beta3=beta3))
 
 
 def for_budget(encoder: fn.FairEncoder) -> fn.FairEncoder:
