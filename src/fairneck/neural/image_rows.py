@@ -69,5 +69,5 @@ def with_images(
 def _fit_on_gpu(images: Pixels, device: torch.device) -> bool:
     if device.type != "cuda":
         return False
-    n_bytes = len(images) * images.store[0].nbytes
+    n_bytes: int = len(images) * images.store[0].nbytes
     return n_bytes < _GPU_SHARE_FOR_IMAGES * free_bytes(device)

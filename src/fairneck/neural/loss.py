@@ -164,7 +164,9 @@ def prepared(stack: Stack, columns: Batch) -> Batch:
     inputs = columns["inputs"]
     ones = inputs.new_ones(len(inputs))
     weights = columns.get("weights", ones)
-    batch = {name: columns[name] for name in ("inputs", "cells") if name in columns}
+    batch: Batch = {
+        name: columns[name] for name in ("inputs", "cells") if name in columns
+    }
     for head, given in (
         (stack.head, None),
         (stack.fair_head, columns.get("sensitive")),
