@@ -18,10 +18,13 @@ import fairneck as fn
 from fairneck.data.attributes import Groups
 from fairneck.estimators.fitting import Fitter
 from fairneck.evaluation import attacks
+from fairneck.evaluation.audit import Findings, Leakage
 from fairneck.evaluation.exposure import Exposure
 from fairneck.maths.erasure import leace
+from fairneck.maths.rates import Estimate
 from fairneck.models.fitted import Fitted
 from fairneck.report.page import bound_on
+from fairneck.report.summary import describe
 
 HOSTILE = "<script>document.title='owned'</script>$\\frac{$ _x 日本"
 
@@ -194,7 +197,7 @@ def test_a_map_shows_single_rows_only_when_asked():
 def test_a_browser_draws_every_figure_and_fits_the_page_on_a_phone(
     hostile_report, tmp_path
 ):
-    probe = """<iframe style="width:360px;height:800px" srcdoc="PAGE" 
+    probe = """<iframe style="width:360px;height:800px" srcdoc="PAGE"
         onload="const page = this.contentDocument;
         document.body.textContent = JSON.stringify([page.title,
         page.documentElement.scrollWidth,
@@ -374,3 +377,17 @@ def test_a_few_copies_among_embeddings_count_once():
     Z = rng.normal(size=(2000, 4))[rows]
     s = rng.integers(2, size=2000)[rows]
     assert sum(fn.audit(Z, sensitive_features=s).findings.rows.values()) == 2000
+
+
+def test_levels_that_were_read_as_text_get_bars_too():
+    rng = np.random.default_rng(0)
+    Z = pd.Series(rng.choice(["0.5", "2", "10"], 300), dtype="string")
+    report = fn.audit(Z, sensitive_features=rng.integers(2, size=300))
+    assert np.unique(report.z_sample.z).tolist() == [0.5, 2, 10]
+
+
+def test_an_attacker_that_new_rows_turn_around_is_not_called_weak():
+    auc = Estimate(0.2, 0.18, 0.22)
+    attack = attacks.Attack("linear", ["a", "b"], auc, auc, promise=0.6)
+    findings = Findings({"sensitive": Leakage("sex", [attack], 0)}, [], {}, {})
+    assert "swapped, that is 0.800" in describe(findings)[0]

@@ -10,6 +10,9 @@ from fairneck.data.adult import CREDIT
 from fairneck.io.atomic import check_outputs
 
 _LIMIT = 0.05
+# A third of the default, to keep the demo short. The table says so.
+_RFIB_EPOCHS = 10
+_GAP = "demographic_parity_gap"
 
 
 def demo(out: Path) -> None:
@@ -36,17 +39,22 @@ def _compare_with_rfib(
     assert report.findings is not None
     assert report.certificate is not None
     terminal.say("\nBeside the published method, with a linear model on each Z:")
-    frontier = fn.sweep(fn.FairEncoder(random_state=0), [fn.RFIB()], **rows)
+    encoder = fn.FairEncoder(max_epochs=_RFIB_EPOCHS, random_state=0)
+    frontier = fn.sweep(encoder, [fn.RFIB()], **rows)
     rfib = frontier.evaluate(**test, attack=False).iloc[0]
     rfib_bound = round_up(rfib["certified_demographic_parity"])
     own = report.findings.performances[0].metrics
     own_bound = round_up(report.certificate.demographic_parity)
-    shown = ("accuracy", "demographic_parity_gap")
     terminal.table(
         ["On the test rows", "Accuracy", "Parity gap", "Certified for any model"],
         [
-            ["Budget", *(f"{own[name].value:.3f}" for name in shown), own_bound],
-            ["RFIB", *(f"{rfib[name]:.3f}" for name in shown), rfib_bound],
+            _row("Budget", own["accuracy"].value, own[_GAP].value, own_bound),
+            _row(
+                f"RFIB ({_RFIB_EPOCHS} epochs)",
+                rfib["accuracy"],
+                rfib[_GAP],
+                rfib_bound,
+            ),
         ],
     )
     terminal.say(
@@ -54,3 +62,7 @@ def _compare_with_rfib(
         f"({own_bound}), while RFIB takes weights and leaves the gap to be found "
         f"afterwards (at most {rfib_bound})."
     )
+
+
+def _row(name: str, accuracy: float, gap: float, bound: str) -> list[str]:
+    return [name, f"{accuracy:.3f}", f"{gap:.3f}", bound]

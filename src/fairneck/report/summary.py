@@ -42,7 +42,11 @@ def leak_headline(findings: Findings) -> str:
 def _usefulness(own: Performance, others: list[Performance]) -> str:
     is_accuracy = "accuracy" in own.metrics
     name = "accuracy" if is_accuracy else "r2"
-    shown = ("{:.1%}" if is_accuracy else "{:.3f}").format
+
+    def shown(value: float) -> str:
+        # Rounded first, so that it agrees with the three decimals of the tables.
+        return f"{round(value, 3):.1%}" if is_accuracy else f"{value:.3f}"
+
     score = own.metrics[name].value
     text = f"{own.model}: {'accuracy' if is_accuracy else 'R²'} {shown(score)}"
     # The last model gives the same answer for all.
@@ -76,6 +80,8 @@ def _strongest_attack(leakage: Leakage) -> str:
         f"The strongest attacker tried reads {leakage.attribute} with AUC {best.auc}, "
         "where 0.5 is chance."
     )
+    if best.auc.high < leakage.chance:
+        text += f" With its answers swapped, that is {1 - best.auc.value:.3f}."
     if leakage.from_raw:
         text += f" From the raw columns it gets {leakage.from_raw[0].auc.value:.3f}."
     return text

@@ -18,6 +18,7 @@ from fairneck.evaluation.audit import Findings, Setup, check_enough_people
 from fairneck.evaluation.checks import AUC, Checker, valid_limits
 from fairneck.evaluation.counting import Outcomes
 from fairneck.evaluation.learners import Matrix
+from fairneck.io.cells import holds_numbers, read_numbers
 from fairneck.report import summary
 from fairneck.report.contents import ZSample
 from fairneck.report.result import Report, provenance
@@ -237,8 +238,8 @@ def _lined_up(
 def sample_of_z(setup: Setup, z: pd.DataFrame, standardised: Matrix) -> ZSample | None:
     """The rows to draw: Z's levels if it is one number with few, or points to map."""
     rows = setup.sides.scoring
-    if z.shape[1] == 1 and z.dtypes.iloc[0].kind in "fiu":
-        values: Any = z.take(rows).to_numpy(np.float64, na_value=np.nan)
+    if z.shape[1] == 1 and holds_numbers(z.iloc[:, 0]):
+        values: Any = read_numbers(z.iloc[rows, 0])[:, None]
         if not 1 < len(np.unique(values)) <= _MOST_LEVELS_DRAWN:
             return None
     else:
