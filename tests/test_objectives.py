@@ -12,7 +12,7 @@ from fairneck.neural.leak import leaks, squared_mmd
 from fairneck.neural.loss import Loss, prepared
 from fairneck.neural.predictor import Outputs, Predictor
 from fairneck.neural.stack import Shape, Stack
-from fairneck.objectives.settings import METHODS
+from fairneck.objectives.methods import METHODS
 
 
 @pytest.mark.parametrize(

@@ -21,21 +21,21 @@ if TYPE_CHECKING:
     from fairneck.io.files import Dialect as Dialect
     from fairneck.neural.renyi import renyi_divergence as renyi_divergence
     from fairneck.objectives.budget import Budget as Budget
-    from fairneck.objectives.settings import AD as AD
-    from fairneck.objectives.settings import CEB as CEB
-    from fairneck.objectives.settings import CFB as CFB
-    from fairneck.objectives.settings import CPF as CPF
-    from fairneck.objectives.settings import IA as IA
-    from fairneck.objectives.settings import RFIB as RFIB
-    from fairneck.objectives.settings import RFPIB as RFPIB
-    from fairneck.objectives.settings import VAE as VAE
-    from fairneck.objectives.settings import VFAE as VFAE
-    from fairneck.objectives.settings import VFIB as VFIB
-    from fairneck.objectives.settings import VIB as VIB
-    from fairneck.objectives.settings import BetaVAE as BetaVAE
-    from fairneck.objectives.settings import NonlinearIB as NonlinearIB
+    from fairneck.objectives.methods import AD as AD
+    from fairneck.objectives.methods import CEB as CEB
+    from fairneck.objectives.methods import CFB as CFB
+    from fairneck.objectives.methods import CPF as CPF
+    from fairneck.objectives.methods import IA as IA
+    from fairneck.objectives.methods import RFIB as RFIB
+    from fairneck.objectives.methods import RFPIB as RFPIB
+    from fairneck.objectives.methods import VAE as VAE
+    from fairneck.objectives.methods import VFAE as VFAE
+    from fairneck.objectives.methods import VFIB as VFIB
+    from fairneck.objectives.methods import VIB as VIB
+    from fairneck.objectives.methods import BetaVAE as BetaVAE
+    from fairneck.objectives.methods import NonlinearIB as NonlinearIB
+    from fairneck.objectives.methods import Plain as Plain
     from fairneck.objectives.settings import Objective as Objective
-    from fairneck.objectives.settings import Plain as Plain
     from fairneck.report.result import Report as Report
     from fairneck.workflows.applying import predict_file as predict_file
     from fairneck.workflows.applying import transform_file as transform_file
@@ -69,10 +69,10 @@ _EXPORTS = {
     "workflows.reporting": "report_on",
     "neural.renyi": "renyi_divergence",
     "objectives.budget": "Budget",
-    "objectives.settings": (
-        "AD IA Plain CEB CFB CPF RFIB RFPIB VAE VFAE VFIB VIB BetaVAE NonlinearIB "
-        "Objective"
+    "objectives.methods": (
+        "AD IA Plain CEB CFB CPF RFIB RFPIB VAE VFAE VFIB VIB BetaVAE NonlinearIB"
     ),
+    "objectives.settings": "Objective",
 }
 _MODULE_OF = {
     name: module for module, names in _EXPORTS.items() for name in names.split()

@@ -6,7 +6,8 @@ from typing import Any
 import fairneck as fn
 from fairneck.cli import groups, inputs
 from fairneck.errors import InputError
-from fairneck.objectives.settings import METHODS, Method
+from fairneck.objectives.methods import METHODS
+from fairneck.objectives.settings import Method
 
 
 def one(

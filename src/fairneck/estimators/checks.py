@@ -12,7 +12,8 @@ from fairneck.data.problem import MOST_CERTIFYING
 from fairneck.data.sample import Sample
 from fairneck.errors import InputError
 from fairneck.objectives.budget import Budget
-from fairneck.objectives.settings import VAE, VIB, Method
+from fairneck.objectives.methods import VAE, VIB
+from fairneck.objectives.settings import Method
 from fairneck.options import Options
 
 _MOST = {

@@ -27,7 +27,8 @@ from fairneck.models.model_file import fingerprint
 from fairneck.models.protocol import Model
 from fairneck.models.readers import Reader
 from fairneck.objectives.budget import Budget
-from fairneck.objectives.settings import CFB, CPF, VIB, Method
+from fairneck.objectives.methods import CFB, CPF, VIB
+from fairneck.objectives.settings import Method
 from fairneck.options import Options
 
 if TYPE_CHECKING:

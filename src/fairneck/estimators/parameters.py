@@ -5,7 +5,8 @@ from numbers import Integral
 from typing import Any
 
 from fairneck.objectives.budget import Budget
-from fairneck.objectives.settings import METHODS, Method, Objective
+from fairneck.objectives.methods import METHODS
+from fairneck.objectives.settings import Method, Objective
 
 _OBJECTIVES: dict[str, Any] = {"Budget": Budget} | {
     kind.__name__: kind for kind in METHODS
