@@ -238,10 +238,8 @@ class GaussianEncoder:
             values = graph("Add", values, added)
         values = graph.affine(values, weight, self.layers[0].bias)
         for layer in self.layers[1:]:
-            if self.activation == "relu":
-                values = graph("Max", values, 0.0)
-            else:
-                values = graph("Tanh", values)
+            is_relu = self.activation == "relu"
+            values = graph("Max", values, 0.0) if is_relu else graph("Tanh", values)
             values = graph.affine(values, layer.weight, layer.bias)
         return values
 

@@ -77,10 +77,9 @@ def read(path: Path) -> Contents:
         arrays = safetensors.numpy.load_file(path)
         if checksum(header["model"], arrays) != header["sha256"]:
             raise ValueError("its checksum does not match")
-        if version == 1:
-            data = from_format_1(header["model"], arrays)
-        else:
-            data = msgspec.json.decode(header["model"])
+        text = header["model"]
+        is_old = version == 1
+        data = from_format_1(text, arrays) if is_old else msgspec.json.decode(text)
         record = msgspec.convert(data, FileRecord, dec_hook=lambda _, key: arrays[key])
         fitted: Fitted = from_record(record.fitted)
         _try_out(fitted)
