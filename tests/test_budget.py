@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import make_people, quick
+from fairneck.budget.search import Candidate, choose
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 
 import fairneck as fn
 from fairneck.budget.planning import Plan
-from fairneck.budget.search import Candidate, choose
 from fairneck.certificates import evidence as evidence_module
 from fairneck.certificates.evidence import ChannelEvidence
 from fairneck.criteria import PARITY

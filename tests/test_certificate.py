@@ -9,7 +9,7 @@ from scipy import integrate, stats
 import fairneck as fn
 from fairneck.certificates import evidence as evidence_module
 from fairneck.certificates.certificate import round_up
-from fairneck.certificates.evidence import ChannelEvidence, DecisionEvidence
+from fairneck.certificates.evidence import ChannelEvidence, LevelEvidence
 from fairneck.criteria import ATTACK, PARITY
 from fairneck.data.attributes import Groups
 from fairneck.data.contrasts import Contrast
@@ -154,9 +154,9 @@ def test_the_rate_bound_covers_in_large_samples_and_beats_hoeffding():
 
 def test_the_bound_over_all_thresholds_adds_a_margin_to_the_ks_distance():
     scores = np.random.default_rng(0).beta(np.repeat([2, 3], 500), 2).round(2)
-    found = DecisionEvidence(np.column_stack([1 - scores, scores])).over_all_thresholds(
-        contrast_of((500, 500)), DELTA
-    )
+    found = LevelEvidence.of_decisions(
+        np.column_stack([1 - scores, scores])
+    ).over_all_thresholds(contrast_of((500, 500)), DELTA)
     assert found == pytest.approx(
         stats.ks_2samp(scores[:500], scores[500:]).statistic + np.sqrt(np.log(20) / 500)
     )
@@ -164,7 +164,10 @@ def test_the_bound_over_all_thresholds_adds_a_margin_to_the_ks_distance():
 
 def test_an_attacker_on_decisions_may_use_any_set_of_classes():
     decisions = np.repeat([0, 1, 2, 3, 0, 1, 2, 3], [30, 30, 20, 20, 20, 20, 30, 30])
-    evidence, contrast = DecisionEvidence(np.eye(4)[decisions]), contrast_of((100, 100))
+    evidence, contrast = (
+        LevelEvidence.of_decisions(np.eye(4)[decisions]),
+        contrast_of((100, 100)),
+    )
     assert evidence.on_these_rows(PARITY, contrast, DELTA) == pytest.approx(0.1)
     assert evidence.on_these_rows(ATTACK, contrast, DELTA) == pytest.approx(0.2)
 

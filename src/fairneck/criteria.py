@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairneck.errors import InputError
-from fairneck.maths.margins import Floats, rate_gap_bound
+from fairneck.maths.margins import Counts, Floats, rate_gap_bound, rates_are_within
 from fairneck.maths.rates import Estimate, largest_gap
 
-Counts = NDArray[np.int64]
+# Which group's excess over which is tested, as (groups, groups). None is all of them.
+Pairs = NDArray[np.bool_] | None
 
 # Every set of this many outcomes can be tried: there are 127 of them.
 MOST_OUTCOMES_IN_SETS = 8
@@ -31,8 +32,14 @@ class Comparison(Hashable, Protocol):
     def distance(self, higher: Floats, lower: Floats) -> Floats:
         """Between two rates."""
 
-    def bound(self, hits: Counts, sizes: Counts, delta: float, floor: float) -> float:
-        """At least `floor`, and at least the largest true distance but with probability `delta`."""
+    def shows(
+        self, hits: Counts, sizes: Counts, distance: float, delta: float, pairs: Pairs
+    ) -> bool:
+        """Test (groups, events) of hits. If a true distance is larger, this is true
+        with probability at most `delta`."""
+
+    def bound(self, hits: Counts, sizes: Counts, delta: float) -> float:
+        """The least distance that `shows` allows."""
 
     def estimate(self, hits: Counts, sizes: Counts, n_comparisons: int) -> Estimate:
         """The largest distance in any column of (groups, rates), with its interval."""
@@ -47,8 +54,13 @@ class Difference:
     def distance(self, higher: Floats, lower: Floats) -> Floats:
         return higher - lower
 
-    def bound(self, hits: Counts, sizes: Counts, delta: float, floor: float) -> float:
-        return rate_gap_bound(hits, sizes, delta, floor)
+    def shows(
+        self, hits: Counts, sizes: Counts, distance: float, delta: float, pairs: Pairs
+    ) -> bool:
+        return rates_are_within(hits, sizes, distance, delta, pairs)
+
+    def bound(self, hits: Counts, sizes: Counts, delta: float) -> float:
+        return rate_gap_bound(hits, sizes, delta)
 
     def estimate(self, hits: Counts, sizes: Counts, n_comparisons: int) -> Estimate:
         return largest_gap(hits, sizes, n_comparisons)
@@ -123,14 +135,12 @@ class Criterion:
 
 
 def events(n_outcomes: int, in_sets: bool) -> Counts:
-    """The sets of outcomes whose rates are compared, as (events, outcomes)."""
-    if n_outcomes > 2 and not in_sets:
+    """The sets of outcomes whose rates are compared, as (events, outcomes).
+
+    With too many outcomes for all their sets, these are the outcomes alone.
+    """
+    if n_outcomes > MOST_OUTCOMES_IN_SETS or (n_outcomes > 2 and not in_sets):
         return np.eye(n_outcomes, dtype=np.int64)
-    if n_outcomes > MOST_OUTCOMES_IN_SETS:
-        raise InputError(
-            f"An attacker on decisions is bounded for up to {MOST_OUTCOMES_IN_SETS} classes, not "
-            f"{n_outcomes}. Merge classes, or use FairEncoder."
-        )
     # The first outcome is in no set, since a set and its complement differ by as much.
     sets = np.arange(2, max(3, 2**n_outcomes), 2)
     return (sets[:, None] >> np.arange(n_outcomes)) & 1

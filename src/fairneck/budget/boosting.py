@@ -1,275 +1,341 @@
-"""Fit the cross-fitted scores that a budget works from."""
+"""Fit the scores that a budget works from.
 
-from concurrent.futures import ThreadPoolExecutor
+Each score is the average of a few boosters, each of which leaves one fold of the people
+out. So the model is smooth, and every row also has a score from a booster that never
+saw it, by which the rules are priced.
+"""
+
+import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fairneck.budget.missing_cells import fit_with_imagined_cells, incomplete_groups
-from fairneck.cores import n_threads
-from fairneck.criteria import ODDS, Criterion
+from fairneck.budget.target_encoding import TargetEncoding
+from fairneck.cores import in_threads, n_threads
+from fairneck.criteria import Criterion
 from fairneck.data.problem import Problem
 from fairneck.data.schema import Table
+from fairneck.data.variables import UNKNOWN
+from fairneck.maths.margins import Floats
 from fairneck.models.linear import fit_linear, log_odds
 from fairneck.models.scores import (
+    SENSITIVE,
     TARGET,
     Booster,
-    Floats,
     Score,
     Scorer,
     booster_inputs,
-    fold_of,
     linear_inputs,
+    score_numbers,
 )
 from fairneck.models.trees import MAX_LEAVES, Trees
 from fairneck.openmp import lightgbm_threads, load_lightgbm
 from fairneck.progress import counted
 
-if TYPE_CHECKING:
-    import lightgbm
-
-# A row whose values this many people share is taught to every fold, or no fold would know those values.
-_COMMON_ROW = 10
-_LINEAR_FROM_COLUMNS = 20
-_MOST_ROUNDS = 600
-
-
-@dataclass(frozen=True)
-class Folds:
-    """Each row's fold, and whether it is common enough to be taught to its own fold too."""
-
-    count: int
-    of_row: NDArray[np.intp]
-    is_common: NDArray[np.bool_]
-
-    @classmethod
-    def of(cls, table: Table, anchor: NDArray[np.intp]) -> "Folds":
-        """`anchor` gives each row one row of the same person, so that a person is in one fold."""
-        hashes = table.routes()
-        values, counts = np.unique(hashes[np.unique(anchor)], return_counts=True)
-        # More folds waste fewer rows, which matters less, and costs more, the larger the table.
-        count = (
-            10
-            if len(table) * (table.numbers.shape[1] + table.codes.shape[1]) < 1_000_000
-            else 5
-        )
-        return cls(
-            count,
-            fold_of(table, count)[anchor],
-            np.isin(hashes, values[counts >= _COMMON_ROW]),
-        )
+# Under this many rows, a linear start and more folds are worth their time.
+_SMALL_TABLE = 10_000
+# From here on, half of the rows teach a booster all that it can learn.
+_LARGE_TABLE = 100_000
+# So many numbers are likely an embedding, where the linear model does most of the work.
+_MANY_NUMBERS = 20
+_ROUNDS_PER_LOOK = 10
+_MOST_LOOKS = 60
+# Boosting stops when a look lowers the held-out loss by less than this share. A score of
+# the groups matters less: its errors are corrected from the true groups.
+_LEAST_GAIN = {TARGET: 0.0005}
+_LEAST_GAIN_FOR_GROUPS = 0.003
+_MOST_HELD_ROWS = 50_000
 
 
 @dataclass(frozen=True)
-class Task:
-    """Class codes (-1 where missing) with `n_classes`, or standardised numbers (NaN) with 0."""
+class _Task:
+    """Class codes (-1 where missing) with `n_classes`, or standardised numbers with 0."""
 
     name: str
     labels: NDArray[Any]
     n_classes: int
-    weights: Floats
     n_given_classes: int = 0
-    # For a target that some groups lack a class of: each row's group, and which groups those are.
-    gaps: tuple[NDArray[np.int64], NDArray[np.bool_]] | None = None
+
+    @property
+    def n_outputs(self) -> int:
+        return self.n_classes if self.n_classes > 2 else 1
+
+    @property
+    def is_known(self) -> NDArray[np.bool_]:
+        return np.asarray(
+            self.labels >= 0 if self.n_classes else ~np.isnan(self.labels)
+        )
+
+
+@dataclass(frozen=True)
+class _Lesson:
+    """The seen rows. `people` numbers their people in random order."""
+
+    table: Table
+    class_counts: list[int]
+    classes: NDArray[np.int64]
+    weights: Floats
+    people: NDArray[np.intp]
+    n_folds: int
+    seed: int
+
+    @property
+    def folds(self) -> NDArray[np.intp]:
+        return self.people % self.n_folds
 
 
 def fit_scorer(
-    problem: Problem, fields: list[Criterion], seed: int, progress: bool
+    problem: Problem, criteria: list[Criterion], seed: int, progress: bool
 ) -> tuple[Scorer, NDArray[np.intp]]:
-    """The scorer for a budget's fields, and the scores of the seen rows from boosters that never saw the person."""
-    cohort, rows = problem.cohort, problem.seen.rows
-    target, contrasts = cohort.roles.target, cohort.contrasts
+    """The scorer, and the fold of each seen row. It reads S if the table holds it."""
+    cohort = problem.cohort
+    rows = problem.seen.rows
+    target = cohort.roles.target
     assert target is not None
-    classes, n_classes = (
+    n_people = len(problem.seen.one_each)
+    n_folds = 5 if n_people < _SMALL_TABLE else 3 if n_people < _LARGE_TABLE else 2
+    lesson = _Lesson(
+        problem.table.take(rows),
+        problem.schema.class_counts,
         target.groups(cohort.sample.y).codes[rows],
-        len(target.combinations),
+        cohort.sample.row_weights[rows] * problem.population_weights(rows),
+        cohort.people.of_row[rows],
+        n_folds,
+        seed,
     )
-    table, weights = problem.table.take(rows), cohort.sample.row_weights[rows]
-    tasks = [Task(TARGET, classes, n_classes, weights)]
-    if target.variables[0].is_continuous:
-        tasks = [Task(TARGET, target.features(cohort.sample.y)[rows, 0], 0, weights)]
-    elif (
-        ODDS in fields
-        and (incomplete := incomplete_groups(contrasts[ODDS].take(rows))).any()
+    n_classes = len(target.combinations)
+    by_class = [criterion for criterion in criteria if criterion.true_classes]
+    own = _Task(TARGET, lesson.classes, n_classes)
+    # A limit within bins of the target needs each bin's probability.
+    if target.variables[0].is_continuous and not by_class:
+        own = _Task(TARGET, target.features(cohort.sample.y)[rows, 0], 0)
+
+    ready = []
+    tasks = [own]
+    if (
+        by_class
+        and (
+            incomplete := incomplete_groups(cohort.contrasts[by_class[0]].take(rows))
+        ).any()
     ):
-        codes = contrasts[ODDS].groups.codes[rows]
-        if table.codes.shape[1] == 0 and table.numbers.shape[1] >= _LINEAR_FROM_COLUMNS:
-            tasks = [replace(tasks[0], gaps=(codes, incomplete))]
-        else:
-            # Categories cannot be moved between groups, so the complete groups alone teach the target.
-            tasks = [
-                replace(
-                    tasks[0],
-                    labels=np.where((codes >= 0) & incomplete[codes], -1, classes),
-                )
+        groups = cohort.contrasts[by_class[0]].groups.codes[rows]
+        if not lesson.class_counts and lesson.table.numbers.shape[1] >= _MANY_NUMBERS:
+            ready = [
+                _score_with_imagined_cells(tasks.pop(), lesson, groups, incomplete)
             ]
-        if fields == [ODDS] and incomplete.sum() == len(incomplete) - 1:
-            # No two groups can be compared, and a score of the group would only bring the shortcut back.
-            fields = []
-    # One score of S serves all its fields: P(s | x) follows from P(s | x, y).
+        else:
+            # Categories cannot be moved between groups, so complete groups alone teach.
+            is_incomplete = (groups != UNKNOWN) & incomplete[groups]
+            tasks = [replace(own, labels=np.where(is_incomplete, UNKNOWN, own.labels))]
+        if criteria == by_class and incomplete.sum() == len(incomplete) - 1:
+            # No two groups can be compared, and their score would only bring the shortcut back.
+            criteria = []
+
+    reads_sensitive = lesson.table.sensitive is not None
     for role, between in cohort.roles.between_groups(cohort.sample).items():
-        if own := [field for field in fields if cohort.roles.role_for(field) == role]:
-            n_given = n_classes if any(field.true_classes for field in own) else 0
+        about_role = [each for each in criteria if cohort.roles.role_for(each) == role]
+        if about_role and not (reads_sensitive and role == SENSITIVE):
+            # One score of S serves all its criteria: P(s | x) follows from P(s | x, y).
+            n_given = n_classes if any(each.true_classes for each in about_role) else 0
             tasks.append(
-                Task(
-                    role,
-                    between.groups.codes[rows],
-                    len(between.groups.names),
-                    weights,
-                    n_given,
+                _Task(
+                    role, between.groups.codes[rows], len(between.groups.names), n_given
                 )
             )
-    folds = Folds.of(
-        table,
-        np.searchsorted(rows, cohort.people.random_row[cohort.people.of_row[rows]]),
-    )
-    scorer = Scorer(
-        [
-            _fit_score(tasks[at], table, classes, folds, seed)
-            for at in counted(len(tasks), "Boosting", progress)
-        ]
-    )
-    return scorer, folds.of_row
+    return Scorer(
+        ready + _fit_scores(tasks, lesson, progress), reads_sensitive
+    ), lesson.folds
 
 
-def _fit_score(
-    task: Task, table: Table, given: NDArray[np.int64], folds: Folds, seed: int
-) -> Score:
-    known = np.flatnonzero(
-        (task.labels >= 0 if task.n_classes else ~np.isnan(task.labels))
-        & (task.weights > 0)
-    )
-    values = booster_inputs(table.take(known), given[known], task.n_given_classes)
-    labels, weights, own_fold = (
-        task.labels[known],
-        task.weights[known],
-        folds.of_row[known],
-    )
-    n_numbers = task.n_given_classes + table.numbers.shape[1]
-    n_linear = n_numbers if n_numbers >= _LINEAR_FROM_COLUMNS else 0
-    taught = [
-        np.flatnonzero((own_fold != fold) | folds.is_common[known])
-        for fold in range(folds.count)
+def _fit_scores(tasks: list[_Task], lesson: _Lesson, progress: bool) -> list[Score]:
+    """A score's boosters grow in step and stop together, so no one fold's luck decides."""
+    numbers = [
+        score_numbers(lesson.table, lesson.classes, task.n_given_classes)
+        for task in tasks
     ]
-    no_trees = Trees.from_lightgbm(
-        {
-            "tree_info": [],
-            "num_tree_per_iteration": task.n_classes if task.n_classes > 2 else 1,
-        }
+    jobs = [(at, fold) for at in range(len(tasks)) for fold in range(lesson.n_folds)]
+    n_each = max(1, n_threads() // max(1, len(jobs)))
+    learners = in_threads(
+        lambda job: _Learner(tasks[job[0]], numbers[job[0]], lesson, job[1], n_each),
+        jobs,
     )
-    if task.gaps is not None:
-        groups, incomplete = task.gaps[0][known], task.gaps[1]
-        inputs = linear_inputs(values, n_linear)
-        models = [
-            fit_with_imagined_cells(
-                inputs[rows], labels[rows], groups[rows], incomplete, weights[rows]
-            )
-            for rows in taught
-        ]
-        return Score(
-            task.name,
-            False,
-            0,
-            [Booster(*log_odds(model, task.n_classes), no_trees) for model in models],
+    teams = [
+        learners[at * lesson.n_folds : (at + 1) * lesson.n_folds]
+        for at in range(len(tasks))
+    ]
+    growing = [team for team in teams if all(learner.can_grow for learner in team)]
+    for _ in counted(_MOST_LOOKS, "Boosting", progress):
+        if not growing:
+            break
+        in_threads(_Learner.grow, [learner for team in growing for learner in team])
+        growing = [team for team in growing if _still_gains(team)]
+    scores = []
+    for task, team in zip(tasks, teams, strict=True):
+        n_rounds = _ROUNDS_PER_LOOK * int(_losses(team).argmin())
+        boosters = [learner.booster(n_rounds) for learner in team]
+        scores.append(
+            Score(task.name, task.n_classes == 0, task.n_given_classes, boosters)
         )
-    linear = [
-        fit_linear(
-            linear_inputs(values[rows, :n_linear], n_linear),
-            labels[rows],
-            weights[rows],
+    return scores
+
+
+def _losses(team: list["_Learner"]) -> Floats:
+    n_looks = min(len(learner.losses) for learner in team)
+    return np.asarray(
+        np.mean([learner.losses[:n_looks] or [0] for learner in team], axis=0)
+    )
+
+
+def _still_gains(team: list["_Learner"]) -> bool:
+    losses = _losses(team)
+    return bool(
+        losses[-1]
+        < (1 - _LEAST_GAIN.get(team[0].task.name, _LEAST_GAIN_FOR_GROUPS)) * losses[-2]
+    )
+
+
+class _Learner:
+    """One booster while it is trained on all folds but one."""
+
+    def __init__(
+        self,
+        task: _Task,
+        numbers: NDArray[np.float32],
+        lesson: _Lesson,
+        fold: int,
+        n_own_threads: int,
+    ) -> None:
+        self.task = task
+        self.losses: list[float] = []
+        is_usable = task.is_known & (lesson.weights > 0)
+        taught = np.flatnonzero(is_usable & (lesson.folds != fold))
+        held = np.flatnonzero(is_usable & (lesson.folds == fold))[:_MOST_HELD_ROWS]
+        labels = task.labels[taught]
+        weights = lesson.weights[taught]
+        encoding = TargetEncoding.fit(
+            lesson.table.codes[taught],
+            lesson.class_counts,
+            labels,
             task.n_classes,
+            weights,
+            lesson.people[taught] // lesson.n_folds,
         )
-        for rows in taught
-    ]
-    settings = _settings(
-        task.n_classes, len(values), values.shape[1], folds.count, seed
-    )
-    if min(map(len, taught)) < 4 * settings["min_data_in_leaf"]:
-        return Score(
-            task.name,
-            task.n_classes == 0,
-            task.n_given_classes,
-            [Booster(*each[:2], no_trees) for each in linear],
-        )
-    categories = list(range(n_numbers, values.shape[1]))
-    library = load_lightgbm()
-    everything = library.Dataset(
-        values, labels, weight=weights, categorical_feature=categories, params=settings
-    ).construct()
+        self.encodings = encoding.tables
 
-    def fit_fold(fold: int) -> Booster:
-        (weight, bias, start), held = linear[fold], np.flatnonzero(own_fold == fold)
-        booster = library.Booster(settings, _subset(everything, taught[fold], start))
-        start = linear_inputs(values[held], n_linear) @ weight + bias
-        n_rounds = (
-            _boost_while_it_helps(booster, _subset(everything, held, start))
-            if len(held)
-            else 0
+        is_linear = (
+            len(lesson.table) < _SMALL_TABLE
+            or numbers.shape[1] + len(self.encodings) >= _MANY_NUMBERS
         )
+        inputs = (
+            np.hstack([numbers[taught], encoding.cross_fitted])
+            if is_linear
+            else numbers[taught, :0]
+        )
+        self.weight, self.bias, start = fit_linear(
+            linear_inputs(inputs), labels, weights, task.n_classes
+        )
+
+        values = np.hstack([numbers[taught], encoding.for_trees])
+        settings = _settings(
+            task, len(lesson.table), values.shape[1], lesson.seed + fold, n_own_threads
+        )
+        self.can_grow = (
+            len(held) > 0 and len(taught) >= 4 * settings["min_data_in_leaf"]
+        )
+        if self.can_grow:
+            lightgbm = load_lightgbm()
+            rows = lightgbm.Dataset(
+                values,
+                labels,
+                weight=weights,
+                init_score=start.ravel(order="F"),
+                params=settings,
+            )
+            self.model = lightgbm.Booster(settings, rows)
+            values = booster_inputs(
+                numbers[held], lesson.table.codes[held], self.encodings
+            )
+            start = (
+                linear_inputs(values[:, : len(self.weight)]) @ self.weight + self.bias
+            )
+            held_rows = rows.create_valid(
+                values,
+                task.labels[held],
+                lesson.weights[held],
+                init_score=start.ravel(order="F"),
+                params=settings,
+            )
+            self.model.add_valid(held_rows, "held")
+            self.losses.append(self.model.eval_valid()[0][2])
+
+    def grow(self) -> None:
+        for _ in range(_ROUNDS_PER_LOOK):
+            self.model.update()
+        self.losses.append(self.model.eval_valid()[0][2])
+
+    def booster(self, n_rounds: int) -> Booster:
+        text = self.model.model_to_string(n_rounds) if n_rounds else ""
         return Booster(
-            weight,
-            bias,
-            Trees.from_lightgbm(booster.dump_model(n_rounds)) if n_rounds else no_trees,
-        )
-
-    # A thread per fold is faster than threads within a tree, which also stall badly on a busy machine.
-    with ThreadPoolExecutor(min(folds.count, n_threads())) as pool:
-        return Score(
-            task.name,
-            task.n_classes == 0,
-            task.n_given_classes,
-            list(pool.map(fit_fold, range(folds.count))),
+            self.weight,
+            self.bias,
+            Trees.from_lightgbm(text, self.task.n_outputs),
+            self.encodings,
         )
 
 
 def _settings(
-    n_classes: int, n_rows: int, n_columns: int, n_folds: int, seed: int
+    task: _Task, n_rows: int, n_columns: int, seed: int, n_own_threads: int
 ) -> dict[str, Any]:
+    """Trees and steps grow with the rows, and each tree sees some of the columns."""
     objective = (
-        "regression" if n_classes == 0 else "binary" if n_classes <= 2 else "multiclass"
+        "multiclass"
+        if task.n_classes > 2
+        else "binary"
+        if task.n_classes
+        else "regression"
     )
+    rate = float(np.clip(math.sqrt(n_rows) / 900, 0.12, 0.25))
     return {
         "objective": objective,
-        "num_class": n_classes if n_classes > 2 else 1,
-        "num_leaves": int(np.clip(n_rows**0.5 / 14, 4, MAX_LEAVES)),
-        "learning_rate": float(np.clip(n_rows**0.5 / 700, 0.1, 0.2)),
-        "feature_fraction": 1.0 if n_columns < 6 else min(0.35, 64 / n_columns),
-        "lambda_l2": 2,
-        "min_data_in_leaf": 5,
+        "num_class": task.n_outputs,
+        "num_leaves": int(np.clip(math.sqrt(n_rows) / 14, 4, MAX_LEAVES)),
+        "learning_rate": rate if task.name == TARGET else 1.5 * rate,
+        "feature_fraction": 1.0 if n_columns < 6 else min(0.5, 64 / n_columns),
+        "lambda_l2": 5,
+        "min_data_in_leaf": 10,
         "max_bin": 255 if n_columns < 64 else 63,
-        "max_cat_to_onehot": 255,
         "bin_construct_sample_cnt": 50_000,
         "use_missing": False,
         "feature_pre_filter": False,
         "force_col_wise": True,
         "deterministic": True,
-        "num_threads": lightgbm_threads(max(1, n_threads() // n_folds)),
+        "num_threads": lightgbm_threads(n_own_threads),
         "seed": seed,
         "verbosity": -1,
     }
 
 
-def _subset(
-    everything: "lightgbm.Dataset", rows: NDArray[np.intp], start: Floats
-) -> "lightgbm.Dataset":
-    return (
-        everything.subset(rows.tolist())
-        .construct()
-        .set_init_score(start.ravel(order="F"))
-    )
-
-
-def _boost_while_it_helps(booster: "lightgbm.Booster", held: "lightgbm.Dataset") -> int:
-    booster.add_valid(held, "held")
-    losses = [booster.eval_valid()[0][2]]
-    # A few held rows can keep improving by luck, so they vouch for only a few rounds.
-    while (
-        len(losses) <= min(_MOST_ROUNDS, 20 + held.num_data() // 3)
-        and not booster.update()
-    ):
-        losses.append(booster.eval_valid()[0][2])
-        if len(losses) > 15 and min(losses[-15:]) > 0.9995 * min(losses[:-15]):
-            break
-    return int(np.argmin(losses))
+def _score_with_imagined_cells(
+    task: _Task,
+    lesson: _Lesson,
+    groups: NDArray[np.int64],
+    incomplete: NDArray[np.bool_],
+) -> Score:
+    inputs = linear_inputs(score_numbers(lesson.table, lesson.classes, 0))
+    no_trees = Trees.from_lightgbm("", task.n_outputs)
+    boosters = []
+    for fold in range(lesson.n_folds):
+        rows = task.is_known & (lesson.weights > 0) & (lesson.folds != fold)
+        model = fit_with_imagined_cells(
+            inputs[rows],
+            task.labels[rows],
+            groups[rows],
+            incomplete,
+            lesson.weights[rows],
+        )
+        weight, bias = log_odds(model, task.n_classes)
+        boosters.append(Booster(weight, bias, no_trees, []))
+    return Score(task.name, False, 0, boosters)

@@ -1,211 +1,212 @@
-"""A budget's candidate encoders: one stack whose members aim at different leaks."""
+"""A budget with no target: the most useful noisy Z that the certifying rows allow."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-import torch
-from scipy.spatial import KDTree
 
-from fairneck.budget.boosting import fit_scorer
+from fairneck.budget import refusals
+from fairneck.budget.choice import Choice, candidate_history, on_fitted_rows
 from fairneck.budget.planning import Plan
-from fairneck.budget.search import Candidate
+from fairneck.budget.sequences import fallback_test, shared_among
+from fairneck.certificates.certificate import Certificate
+from fairneck.certificates.evidence import ChannelEvidence
+from fairneck.certificates.issuing import issue
 from fairneck.criteria import Criterion
+from fairneck.data.contrasts import Contrasts, take_contrasts
 from fairneck.data.problem import Problem
+from fairneck.errors import BudgetError
 from fairneck.maths.margins import Floats
-from fairneck.models.features import Features
-from fairneck.models.scores import Scorer
-from fairneck.neural.dual_ascent import Gauge, Steering
-from fairneck.neural.freezing import frozen_encoder
-from fairneck.neural.loop import evaluate, train
-from fairneck.neural.loss import LEAK_WEIGHTS
-from fairneck.neural.preparation import Setup, schedule_for, set_up
-from fairneck.neural.stack import Stack
-from fairneck.objectives.settings import Objective
+from fairneck.neural.aimed import Aims, Candidate, train_towards
 from fairneck.options import Options
 
-# For a number, shares of the room that the margin leaves. For "lowest", distances beyond chance.
+# For a number, the members aim at these shares of the room that the margin leaves.
 _ROOM_SHARES = np.array([0.3, 0.52, 0.7, 0.86, 1.02])
+# Beside a "lowest" criterion the members differ in that one, and stay safe in the rest.
+_SAFE_SHARE = 0.55
+_LEAST_ROOM = 0.05
+_MONTE_CARLO_MARGIN = 0.002
+# For "lowest", they aim this far beyond what chance alone shows.
 _LOWEST_AIMS = np.array([0.0, 0.04, 0.1, 0.2, 0.4])
-# The safest member, with this much more noise, stands in if chance makes it fail on the certifying rows.
-_BLURS = [1.0, 0.3, 0.08]
-_BLIND = 1e-4
-_TARGET_WEIGHT = 400.0
-_RECONSTRUCTION_WEIGHT = 4.0
+# Variances of extra noise, which fill the steps between the members.
+_BLURS = [1.0, 0.3, 0.1, 0.03, 0.0]
+# Shares of the usefulness of the member that has no limit.
+_COLLAPSED = 0.03
+_STILL_USEFUL = 0.5
+# A second test starts at the last candidate that is foreseen to leave this much spare.
+_SECOND_START = 0.9
+# A new fit has other members and other certifying rows.
+_SPARE = 1.25
 
 
-def encoder_ladder(plan: Plan, problem: Problem, options: Options) -> list[Candidate]:
-    fields, target = plan.budget.criteria, problem.cohort.roles.target
-    share = len(problem.certifying.one_each) / len(problem.cohort.people)
-    aims = {field: _aims(field, plan, problem, share) for field in fields}
-    n_rows = len(problem.fitting.rows)
-    inputs: Features | Scorer
-    if target:
-        inputs, folds = fit_scorer(problem, fields, options.seed, options.progress)
-        dense, base = (
-            inputs.features(problem.table.take(problem.seen.rows), folds),
-            Objective(beta1=_TARGET_WEIGHT, brier=True),
+def search_encoders(plan: Plan, problem: Problem, options: Options) -> Choice:
+    blurs = _BLURS if plan.limits else [0.0]
+    candidates = train_towards(_aims(plan, problem), blurs, problem, options)
+    search = _Search(plan, problem, options.seed, candidates)
+    return search.within_limits() if plan.limits else search.lowest()
+
+
+@dataclass(frozen=True)
+class _Search:
+    plan: Plan
+    problem: Problem
+    seed: int
+    candidates: list[Candidate]
+
+    def lowest(self) -> Choice:
+        chosen = self._path[-1] if self._path else self.candidates[0]
+        return self._choice(chosen, self._issue(self._held_out(chosen), 1))
+
+    def within_limits(self) -> Choice:
+        path = self._path
+        if not path:
+            raise refusals.nothing_learned()
+        evidence: dict[int, ChannelEvidence] = {}
+
+        def passes(at: int, error: float) -> bool:
+            evidence[at] = self._held_out(path[at])
+            return all(
+                evidence[at].shows(criterion, view, error, distance)
+                for criterion, distance in self.plan.distances.items()
+                for view in self._certifying[criterion].views
+            )
+
+        likely = [at for at, each in enumerate(path) if self._use(each) < _SECOND_START]
+        errors = shared_among(sorted({0, *likely[-1:]}), self.plan.delta)
+        # Every candidate that passed carries the claim, so any of them may be taken.
+        for at in reversed(fallback_test(passes, len(path), errors)):
+            table = self.problem.table.take(self.problem.trained_on.rows)
+            on_fitted = path[at].model.evidence(table, self.seed)
+            figures = on_fitted_rows(on_fitted, self.plan, self.problem)
+            if self.plan.is_met_by(figures):
+                certificate = self._issue(evidence[at], len(path))
+                return self._choice(path[at], replace(certificate, fitted_rows=figures))
+        raise self._refusal(path[0])
+
+    @cached_property
+    def _path(self) -> list[Candidate]:
+        """From safe to bold. None has collapsed, and each is more useful than the last."""
+        has_lowest = len(self.plan.limits) < len(self.plan.budget.criteria)
+        # The members stand in the order of their aims.
+        ordered = (
+            self.candidates if has_lowest else sorted(self.candidates, key=self._use)
         )
-        n_classes = 2 if target.variables[0].is_continuous else len(target.combinations)
-        hidden, latent = [16, 16], int(np.clip(n_classes - 1, 2, 8))
-        schedule = schedule_for(
-            options, n_rows, batch_size=1024, n_steps=400, rate=0.02
+        best = max(each.usefulness for each in ordered)
+        least = max(0, _COLLAPSED * best)
+        path = []
+        for candidate in ordered:
+            if candidate.usefulness > least:
+                path.append(candidate)
+                least = candidate.usefulness
+                if has_lowest and least >= _STILL_USEFUL * best:
+                    break
+        return path
+
+    def _foreseen_bound(self, candidate: Candidate, criterion: Criterion) -> float:
+        margins = self.plan.margins(criterion, self.problem.shares)
+        return float((candidate.distances[criterion] + margins).max())
+
+    def _use(self, candidate: Candidate) -> float:
+        """The share of its tightest limit that a candidate is foreseen to use."""
+        return max(
+            self._foreseen_bound(candidate, criterion) / distance
+            for criterion, distance in self.plan.distances.items()
         )
-    else:
-        table = problem.table.take(problem.seen.rows)
-        inputs = Features.fit(problem.schema, table)
-        given = "private" if problem.cohort.roles.private else "sensitive"
-        dense, base = (
-            inputs.features(table),
-            Objective(beta3=_RECONSTRUCTION_WEIGHT, decoder_given=given),
-        )  # type: ignore[arg-type]
-        hidden, latent = [64], 8
-        schedule = schedule_for(
-            options,
-            n_rows,
-            batch_size=1024,
-            n_steps=int(np.clip(n_rows // 10, 250, 800)),
-            rate=0.01,
+
+    def _refusal(self, fairest: Candidate) -> BudgetError:
+        distances = self.plan.distances
+        criterion = max(
+            distances,
+            key=lambda each: self._foreseen_bound(fairest, each) / distances[each],
         )
-    objectives = [
-        replace(
-            base,
-            **{
-                LEAK_WEIGHTS[field]: _first_weight(base, aims[field][rung])
-                for field in fields
-            },
-        )  # type: ignore[arg-type]
-        for rung in range(len(_ROOM_SHARES) + 1)
-    ]
-    if not target:
-        objectives = [
-            replace(each, capacity=_capacity(aims, rung, plan, problem, share))
-            for rung, each in enumerate(objectives)
+        needed = _SPARE * self._foreseen_bound(fairest, criterion)
+        leaks = fairest.distances[criterion]
+        # Chance alone makes the groups differ by about a margin.
+        if leaks.max() < 2 * self.plan.margins(criterion, self.problem.shares).max():
+            needed = max(needed, refusals.foreseen_need(self.plan, criterion))
+            return refusals.too_few_rows(self.plan, criterion, needed)
+        collapsed = self._use(fairest) > min(map(self._use, self.candidates))
+        return refusals.missed(self.plan, criterion, needed, leaks, collapsed)
+
+    def _held_out(self, candidate: Candidate) -> ChannelEvidence:
+        table = self.problem.table.take(self.problem.certifying.one_each)
+        return candidate.model.evidence(table, self.seed)
+
+    def _issue(self, evidence: ChannelEvidence, n_candidates: int) -> Certificate:
+        rows = self.problem.certifying.one_each
+        return issue(
+            evidence,
+            self._certifying,
+            len(rows),
+            self.plan.budget.confidence,
+            n_candidates,
+            self.plan.limits,
+            self.problem.cohort.sample.survey_weights(rows),
+        )
+
+    def _choice(self, chosen: Candidate, certificate: Certificate) -> Choice:
+        shown = [
+            each for each in self.candidates if each is chosen or not each.model.blur
         ]
-    # One more member compresses everything away. Its errors are what knowing nothing costs.
-    objectives.append(
-        replace(base, beta1=base.beta1 * _BLIND, beta3=base.beta3 * _BLIND)
-    )
-    setup = set_up(objectives, problem, dense, options, hidden, latent, "tanh")
-    positions = np.searchsorted(problem.fitting.rows, problem.fitting.one_each)
-    contrasts = {
-        field: problem.cohort.contrasts[field].take(problem.fitting.one_each)
-        for field in fields
-    }
-    gauges = {
-        field: Gauge(
-            setup.fitting["inputs"],
-            [[positions[rows] for rows in stratum] for stratum in contrast.members()],
-            plan.expected_sizes(
-                field,
-                share if field in plan.limits else 1,
-                problem.seen.one_each,
-            ),
+        history = candidate_history(
+            [each.usefulness for each in shown],
+            [max(map(np.max, each.distances.values())) for each in shown],
+            [each is chosen for each in shown].index(True),
         )
-        for field, contrast in contrasts.items()
-    }
-    schedule = replace(schedule, patience=None, anneal=True)
-    steering = Steering(gauges, aims, setup.loss, options.seed)
-    trained = train(
-        setup.stack(),
-        setup.loss,
-        setup.fitting,
-        None,
-        schedule,
-        options.seed,
-        options.progress,
-        steering,
-        _alike(setup),
-    )
-    blurs = _BLURS if plan.limits else []
-    members = [0] * len(blurs) + list(range(len(objectives)))
-    stack = trained.stack.select(members)
-    stack.blurs[: len(blurs)] = blurs
-    usefulness = _usefulness(
-        stack,
-        replace(setup, loss=setup.loss.select(members)),
-        schedule.batch_size,
-        options.seed,
-    )
-    usefulness[trained.diverged[members]] = 0
-    distances = {
-        field: gauge(stack, steering.rng, n_draws=512)
-        for field, gauge in gauges.items()
-    }
-    stack = stack.cpu()
-    return [
-        Candidate(
-            frozen_encoder(stack, rung, inputs, base),
-            float(usefulness[rung]),
-            {field: distances[field][rung] for field in fields},
-            {"training_loss": trained.training_loss[member]},
+        history["training_loss"] = chosen.training_loss
+        return Choice(chosen.model, certificate, not self._path, history)
+
+    @cached_property
+    def _certifying(self) -> Contrasts:
+        rows = self.problem.certifying.one_each
+        return take_contrasts(self.problem.cohort.contrasts, rows)
+
+
+def _aims(plan: Plan, problem: Problem) -> Aims:
+    """The last member has no limit."""
+    criteria = plan.budget.criteria
+    distances = {each: _distances_aimed_at(each, plan, problem) for each in criteria}
+    rooms = [
+        (distances[each] / plan.margins(each, problem.shares).clip(1e-3, 1)).min(
+            axis=(1, 2, 3)
         )
-        for rung, member in enumerate(members[:-1])
+        for each in criteria
     ]
+    capacities = [_capacity(room) for room in np.min(rooms, axis=0)]
+    return Aims(
+        {
+            criterion: np.concatenate([aims, np.full_like(aims[:1], np.inf)])
+            for criterion, aims in distances.items()
+        },
+        {
+            each: plan.sizes(each, problem.shares if each in plan.limits else [1])
+            for each in criteria
+        },
+        [*capacities, capacities[-1]],
+    )
 
 
-def _aims(field: Criterion, plan: Plan, problem: Problem, share: float) -> Floats:
-    """(rungs, strata, groups, groups). The last two members have no limit."""
-    limits = plan.limits
-    if field in limits:
-        distance = field.distance(limits[field])
-        room = (
-            distance - plan.margins(field, share, problem.seen.one_each) - 0.002
-        ).clip(min=0.05 * distance)
-        # Beside a "lowest" field the ladder is about that field, and this one stays safe throughout.
-        shares = (
-            _ROOM_SHARES
-            if len(limits) == len(plan.budget.criteria)
-            else _ROOM_SHARES.clip(max=0.55)
-        )
-        aims = np.multiply.outer(shares, room)
+def _distances_aimed_at(criterion: Criterion, plan: Plan, problem: Problem) -> Floats:
+    """(members, strata, groups, groups)."""
+    if criterion in plan.limits:
+        distance = plan.distances[criterion]
+        room = distance - plan.margins(criterion, problem.shares) - _MONTE_CARLO_MARGIN
+        shares = _ROOM_SHARES
+        if len(plan.limits) < len(plan.budget.criteria):
+            shares = shares.clip(max=_SAFE_SHARE)
+        aims = np.multiply.outer(shares, room.clip(min=_LEAST_ROOM * distance))
     else:
-        aims = np.add.outer(
-            _LOWEST_AIMS,
-            (0.8 * plan.margins(field, 1, problem.seen.one_each)).clip(0.004, 1),
-        )
+        by_chance = plan.margins(criterion, [1]).clip(2 * _MONTE_CARLO_MARGIN, 1)
+        aims = np.add.outer(_LOWEST_AIMS, by_chance)
     aims[..., np.eye(aims.shape[-1], dtype=bool)] = 1
-    return np.concatenate([aims, np.full_like(aims[:2], np.inf)])
+    return np.asarray(aims)
 
 
-def _capacity(
-    aims: dict[Criterion, Floats], rung: int, plan: Plan, problem: Problem, share: float
-) -> float:
-    """The nats about X that the certifying rows can vouch for.
+def _capacity(room: float) -> float:
+    """The nats about X that rows can vouch for, where the aim is `room` margins wide.
 
-    Z with I nats has about exp(I) distinguishable values, and chance alone makes the groups differ in each.
-    Far past this cap no two rows overlap, and the leak term has no gradient left.
+    Z with I nats has about exp(I) distinguishable values, and chance alone makes the
+    groups differ in each. Far past this cap no two rows overlap, and the leak term has
+    no gradient left.
     """
-    ratios = [
-        aim[min(rung, len(_ROOM_SHARES) - 1)]
-        / plan.margins(field, share, problem.seen.one_each).clip(1e-3, 1)
-        for field, aim in aims.items()
-    ]
-    return float(np.log1p(10 * min(map(np.min, ratios)) ** 2) + 1.2)
-
-
-def _first_weight(base: Objective, aims: Floats) -> float:
-    """The leak term is about 2 TV², so the weight that holds a distance falls as one over it."""
-    return float(
-        (base.beta1 + base.beta3) * (0.065 if base.beta1 else 0.7) / aims.min()
-    )
-
-
-def _alike(setup: Setup) -> torch.Tensor:
-    """The fitting rows by cell, and within a cell in the order of a k-d tree's leaves."""
-    inputs, cells = (setup.fitting[name].cpu().numpy() for name in ("inputs", "cells"))
-    order = np.lexsort([np.argsort(KDTree(inputs, leafsize=4).indices), *cells.T])
-    return torch.from_numpy(order).to(setup.fitting["inputs"].device)
-
-
-def _usefulness(stack: Stack, setup: Setup, batch_size: int, seed: int) -> Floats:
-    """What each member gains per validation row over the last, less what luck could give."""
-    rows = setup.validation or setup.fitting
-    n_rows = len(rows["inputs"])
-    # Few rows are read several times, so that the noise of Z does not decide.
-    repeated = (
-        torch.arange(n_rows * (1 + 8192 // n_rows), device=rows["inputs"].device)
-        % n_rows
-    )
-    errors = evaluate(stack, setup.loss, rows.take(repeated), batch_size, seed)[1]
-    errors /= [objective.beta1 + objective.beta3 for objective in setup.loss.objectives]
-    return np.asarray(errors[-1] - errors - 2 / n_rows)
+    return float(np.log1p(7 * room**2) + 1.2)

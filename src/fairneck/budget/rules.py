@@ -1,304 +1,404 @@
-"""A budget's candidate classifiers: the most accurate rule on the scores, under ever tighter gaps.
+"""A budget with a target: find the most useful rule that the certifying rows allow."""
 
-Under limits on differences of rates, the best rule takes the class with the highest P(y | x) less a price
-for each cell that the row is likely to be in. The prices are the Lagrange multipliers of the limits.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import Bounds, minimize
 from threadpoolctl import threadpool_limits
 
+from fairneck.budget import advice, refusals
 from fairneck.budget.boosting import fit_scorer
-from fairneck.budget.cells import cell_map
+from fairneck.budget.choice import COLLAPSED, Choice, candidate_history, on_fitted_rows
+from fairneck.budget.cutoffs import Cutter
+from fairneck.budget.levels import Grading, n_levels_for
 from fairneck.budget.missing_cells import incomplete_groups
+from fairneck.budget.paths import Path, PathFinder
 from fairneck.budget.planning import Plan
-from fairneck.budget.search import Candidate
-from fairneck.criteria import ATTACK, ODDS, Criterion, events
+from fairneck.budget.pricing import Constraints, Pricer, Solution
+from fairneck.budget.scored import ScoredRows
+from fairneck.budget.sequences import fallback_test, shared_among
+from fairneck.certificates.certificate import Certificate
+from fairneck.certificates.evidence import LevelEvidence
+from fairneck.certificates.issuing import issue
+from fairneck.criteria import Criterion, Pairs, events
 from fairneck.data.attributes import Groups
-from fairneck.data.contrasts import Contrast
+from fairneck.data.contrasts import Contrast, Contrasts, take_contrasts
 from fairneck.data.problem import Problem
 from fairneck.data.variables import UNKNOWN
 from fairneck.maths.margins import Floats
-from fairneck.models.rule import Rule, cell_probabilities
-from fairneck.models.scores import TARGET
+from fairneck.models.rule import GradedEncoder, Pricing, Rule
+from fairneck.models.scores import SENSITIVE, TARGET, Scorer, Scores
 from fairneck.options import Options
 
-# For a number, standard errors kept clear beyond the test's margin. For "lowest", shares of the free gap.
-_CLEARANCES = (100.0, 3.0, 2.2, 1.6, 1.1, 0.6)
-_LOWEST_SHARES = (0.0, 0.1, 0.2, 0.35, 0.5, 0.75)
-_MOST_ROWS = 100_000
-# Keeps prices finite when a gap is mere chance that no rule on x could close.
-_RIDGE = 0.005
-_FIRST_TEMPERATURE = 0.02
-_ROUNDS = 9
+# With "lowest", Z gets the levels that a limit of this much would leave room for.
+_LOWEST_DISTANCE = 0.1
+# Prices move rows between levels, so the levels' centres follow this many times.
+_RECENTRINGS = 2
+# The share of the error that is kept for a test, in case tied scores foil the cuts.
+_ERROR_FOR_TIES = 0.03
+_FIRST_AHEAD = np.array([[False, True], [False, False]])
+
+
+def search_rules(plan: Plan, problem: Problem, options: Options) -> Choice:
+    scorer, folds = fit_scorer(
+        problem, plan.budget.criteria, options.seed, options.progress
+    )
+    # The products are thin, and handing them to threads costs more than they take.
+    with threadpool_limits(1, "blas"):
+        search = _Search.of(
+            plan, problem, options, scorer, ScoredRows.of(problem, scorer, folds)
+        )
+        return search.within_limits() if plan.limits else search.lowest()
 
 
 @dataclass(frozen=True)
-class _Limit:
-    """One field's constraints. Arrays over pairs of groups are (strata, groups, groups, events)."""
+class _Search:
+    """`grading` is None for a classifier."""
 
-    contrast: Contrast
-    events: Floats
-    certifying_sizes: Floats
+    plan: Plan
+    problem: Problem
+    options: Options
+    scorer: Scorer
+    finder: PathFinder
+    grading: Grading | None
+
+    @classmethod
+    def of(
+        cls,
+        plan: Plan,
+        problem: Problem,
+        options: Options,
+        scorer: Scorer,
+        scored: ScoredRows,
+    ) -> Self:
+        if plan.decides:
+            n_classes = scorer.scores[0].width
+            free = Pricing(np.eye(n_classes), np.zeros(n_classes), {})
+            constraints = _constraints(plan, problem, scored, n_classes)
+            return cls(
+                plan,
+                problem,
+                options,
+                scorer,
+                PathFinder(plan, Pricer(scored, free, constraints)),
+                None,
+            )
+
+        values = _target_values(problem, scorer)
+        n_classes = scorer.scores[0].width if values is None else 2
+        grading = Grading.fit(
+            scored, n_levels_for(_room(plan, problem), n_classes), values
+        )
+        constraints = _constraints(plan, problem, scored, len(grading.centres))
+        for _ in range(_RECENTRINGS if constraints else 0):
+            finder = PathFinder(plan, Pricer(scored, grading.pricing, constraints))
+            levels = finder.at_clearance(0.5, finder.unlimited).levels
+            grading = grading.recentred(scored.scores[TARGET][:, 0], levels)
+        return cls(
+            plan,
+            problem,
+            options,
+            scorer,
+            PathFinder(plan, Pricer(scored, grading.pricing, constraints)),
+            grading,
+        )
+
+    def lowest(self) -> Choice:
+        """No number is promised, so the certifying rows only measure the chosen rule."""
+        finder = self.finder
+        tried = (
+            finder.with_lowest_settled()[1]
+            if finder.pricer.constraints
+            else [finder.unlimited]
+        )
+        model = self._model(tried[-1].pricing)
+        certificate = self._issue(model, n_candidates=1)
+        return Choice(
+            model,
+            certificate,
+            not finder.gain(tried[-1]),
+            self._history(tried[:-1], tried[-1].pricing),
+        )
+
+    def within_limits(self) -> Choice:
+        finder = self.finder
+        if not finder.gain(finder.unlimited):
+            raise refusals.nothing_learned()
+        if len(self.plan.limits) < len(self.plan.budget.criteria):
+            finder = finder.with_lowest_settled()[0]
+        delta = self.plan.delta
+        if cutter := self._cutter():
+            if choice := self._by_cuts(cutter, finder.path(may_be_signed=False)):
+                return choice
+            delta *= _ERROR_FOR_TIES
+
+        path = finder.path(may_be_signed=True)
+        passed = self._passing(path, finder, delta)
+        # Every candidate that passed carries the claim, so any of them may be taken.
+        useful = (
+            at
+            for at in self._most_useful_first(path, passed)
+            if self._is_useful(path.pricing(at))
+        )
+        best = None
+        for candidate in useful:
+            best = candidate if best is None else best
+            if self.plan.is_met_by(self._on_fitted_rows(path.pricing(candidate))):
+                return self._choice(path, path.pricing(candidate))
+        # Only a Z is released for the fitted rows too.
+        if best is not None and self.plan.decides:
+            return self._choice(path, path.pricing(best))
+        raise advice.refusal(finder, path.is_signed)
+
+    def _passing(self, path: Path, finder: PathFinder, delta: float) -> list[int]:
+        def passes(candidate: int, error: float, pairs: Pairs = None) -> bool:
+            evidence = self._evidence(path.levels(candidate, self._certifying_scores))
+            return all(
+                evidence.shows(criterion, view, error, distance, pairs)
+                for criterion, distance in self.plan.distances.items()
+                for view in self._certifying[criterion].views
+            )
+
+        if not path.is_signed:
+            return fallback_test(passes, len(path), shared_among(path.starts, delta))
+        # Each side is tested from the end at which it is surest to hold.
+        first, second = (
+            error * delta / self.plan.delta for error in finder.signed_errors(path)
+        )
+        last = len(path) - 1
+        rising = fallback_test(
+            lambda at, error: passes(at, error, _FIRST_AHEAD), len(path), {0: first}
+        )
+        falling = fallback_test(
+            lambda at, error: passes(last - at, error, _FIRST_AHEAD.T),
+            len(path),
+            {0: second},
+        )
+        return sorted(set(rising) & {last - at for at in falling})
+
+    def _cutter(self) -> Cutter | None:
+        """None unless one cut for each group of S is the best rule."""
+        constraints = self.finder.pricer.constraints
+        if not (
+            self.scorer.reads_sensitive and self.plan.decides and len(constraints) == 1
+        ):
+            return None
+        (own,) = constraints
+        contrast = self.problem.cohort.contrasts[own.criterion].take(
+            self.problem.trained_on.rows
+        )
+        if (
+            own.role != SENSITIVE
+            or own.criterion.true_classes
+            or len(own.events) > 1
+            or contrast.marginals
+        ):
+            return None
+        return Cutter.of(
+            self._fitted_scores[TARGET][:, 0, 1],
+            contrast,
+            self._certifying[own.criterion].sizes[0],
+        )
+
+    def _by_cuts(self, cutter: Cutter, path: Path) -> Choice | None:
+        (constraints,) = self.finder.pricer.constraints
+        criterion = constraints.criterion
+        scores = self._certifying_scores[TARGET][:, 0, 1]
+        for candidate in self._most_useful_first(path, list(range(len(path)))):
+            ranks = cutter.ranks(
+                constraints.rates(path.levels(candidate, self._scored.scores))[0, :, 0]
+            )
+            if cutter.shows(
+                ranks,
+                self.plan.distances[criterion],
+                (1 - _ERROR_FOR_TIES) * self.plan.delta,
+            ):
+                break
+        else:
+            raise advice.refusal(self.finder, is_signed=False)
+        cuts = cutter.cuts(scores, self._certifying[criterion], ranks)
+        if cuts is None:
+            return None
+        prices = (cuts - 0.5)[None, :, None] * np.array([-1, 1])
+        pricing = replace(self.finder.pricer.free, prices={SENSITIVE: prices})
+        if not self._is_useful(pricing):
+            raise advice.refusal(self.finder, is_signed=False)
+        choice = self._choice(path, pricing)
+        return replace(
+            choice, certificate=_without_other_bounds(choice.certificate, criterion)
+        )
+
+    def _most_useful_first(self, path: Path, candidates: list[int]) -> list[int]:
+        free = self.finder.pricer.free
+        return sorted(
+            candidates,
+            key=lambda at: -self._scored.expected_utility(path.pricing(at), free),
+        )
+
+    def _is_useful(self, pricing: Pricing) -> bool:
+        gain = self._scored.gain(self._scored.levels(pricing), self.finder.pricer.free)
+        return gain > COLLAPSED * self.finder.gain(self.finder.unlimited)
+
+    def _on_fitted_rows(self, pricing: Pricing) -> dict[str, float]:
+        levels = pricing.worth(self._fitted_scores).argmax(axis=1)
+        return on_fitted_rows(self._evidence(levels), self.plan, self.problem)
+
+    def _choice(self, path: Path, pricing: Pricing) -> Choice:
+        model = self._model(pricing)
+        certificate = replace(
+            self._issue(model, len(path)), fitted_rows=self._on_fitted_rows(pricing)
+        )
+        return Choice(model, certificate, False, self._history(path.anchors, pricing))
+
+    def _model(self, pricing: Pricing) -> Rule | GradedEncoder:
+        levels = self._scored.levels(pricing)
+        if self.grading is not None:
+            return GradedEncoder(
+                self.scorer,
+                pricing,
+                self.grading.released(self._scored, levels, self.options.latent_dim),
+            )
+        if not any(
+            criterion.role == "private" for criterion in self.plan.budget.criteria
+        ):
+            return Rule(self.scorer, pricing)
+        # Each decision's mix of true classes, with the decision itself kept on top.
+        shares = self._scored.mean_by_level(levels, len(pricing.offset))
+        np.fill_diagonal(shares, shares.max(axis=1) + 1e-3)
+        return Rule(self.scorer, pricing, shares / shares.sum(axis=1, keepdims=True))
+
+    def _issue(self, model: Rule | GradedEncoder, n_candidates: int) -> Certificate:
+        rows = self.problem.certifying.one_each
+        return issue(
+            model.evidence_from(self._certifying_scores),
+            self._certifying,
+            len(rows),
+            self.plan.budget.confidence,
+            n_candidates,
+            self.plan.limits,
+            self.problem.cohort.sample.survey_weights(rows),
+        )
+
+    def _history(self, others: list[Solution], chosen: Pricing) -> dict[str, Floats]:
+        pricer = self.finder.pricer
+        rules = [
+            *(each.levels for each in others),
+            self._scored.levels(chosen),
+            self.finder.unlimited.levels,
+        ]
+        distances = [
+            max(
+                (each.gaps(each.rates(levels)).max() for each in pricer.constraints),
+                default=0,
+            )
+            for levels in rules
+        ]
+        return candidate_history(
+            [self._scored.gain(levels, pricer.free) for levels in rules],
+            distances,
+            len(others),
+        )
+
+    def _evidence(self, levels: NDArray[np.intp]) -> LevelEvidence:
+        return LevelEvidence(
+            levels, len(self.finder.pricer.free.offset), self.plan.decides
+        )
 
     @property
-    def pairs_shape(self) -> tuple[int, ...]:
-        return (*self.contrast.shape, self.contrast.shape[1], len(self.events))
+    def _scored(self) -> ScoredRows:
+        return self.finder.pricer.scored
 
-    def rates(self, adjusted: Floats) -> Floats:
-        hits = (
-            self.contrast.count(adjusted.argmax(axis=0), len(adjusted)) @ self.events.T
-        )
-        return np.asarray(hits / self.contrast.sizes.clip(1)[..., None])
-
-    def gaps(self, rates: Floats) -> Floats:
-        present = self.contrast.sizes > 0
-        return np.asarray(
-            (rates[:, :, None] - rates[:, None])
-            * (present[:, :, None] & present[:, None])[..., None]
+    @cached_property
+    def _certifying(self) -> Contrasts:
+        return take_contrasts(
+            self.problem.cohort.contrasts, self.problem.certifying.one_each
         )
 
-    def standard_errors(self, rates: Floats, sizes: Floats) -> Floats:
-        sizes = sizes.clip(1)[..., None]
-        rates = (rates * sizes + 2) / (sizes + 4)
-        variance = rates * (1 - rates) / sizes
-        return np.asarray(np.sqrt(variance[:, :, None] + variance[:, None]))
+    @cached_property
+    def _certifying_scores(self) -> Scores:
+        return self.scorer(self.problem.table.take(self.problem.certifying.one_each))
+
+    @cached_property
+    def _fitted_scores(self) -> Scores:
+        return self.scorer(self.problem.table.take(self.problem.trained_on.rows))
 
 
-class _Pricer:
-    """Solves the convex dual, in which rates come from the scores, and corrects them by the true groups."""
-
-    def __init__(self, target: Floats, cells: Floats, limits: list[_Limit]) -> None:
-        """`target` is (rows, classes), and `cells` is (rows, cells)."""
-        self.limits, self.mass = limits, cells.mean(axis=0)[:, None].clip(1e-9)
-        self.target, self.weights = (
-            np.ascontiguousarray(target.T),
-            np.ascontiguousarray(cells.T) / self.mass,
-        )
-        self.sections = np.cumsum([np.prod(limit.pairs_shape) for limit in limits])
-        self.multipliers = np.zeros(self.sections[-1])
-
-    def prices(self, multipliers: Floats) -> Floats:
-        """(cells, classes), per unit of `weights`."""
-        parts = []
-        for limit, flat in zip(
-            self.limits, np.split(multipliers, self.sections[:-1]), strict=True
-        ):
-            pairs = flat.reshape(limit.pairs_shape)
-            parts.append(
-                (pairs.sum(axis=2) - pairs.sum(axis=1)).reshape(-1, len(limit.events))
-                @ limit.events
-            )
-        prices = np.vstack(parts)
-        return np.asarray(prices - prices.mean(axis=1, keepdims=True))
-
-    def adjusted(self, multipliers: Floats) -> Floats:
-        return np.asarray(self.target - self.prices(multipliers).T @ self.weights)
-
-    def true_rates(self) -> list[Floats]:
-        adjusted = self.adjusted(self.multipliers)
-        return [limit.rates(adjusted) for limit in self.limits]
-
-    def flat_gaps(self, rates: list[Floats]) -> Floats:
-        return np.concatenate(
-            [
-                limit.gaps(each).ravel()
-                for limit, each in zip(self.limits, rates, strict=True)
-            ]
-        )
-
-    def smooth(self, multipliers: Floats, temperature: float) -> tuple[float, Floats]:
-        """The value of the best softened rule at these prices, and its gaps as the scores foresee them."""
-        adjusted = self.adjusted(multipliers)
-        top = adjusted.max(axis=0)
-        soft = np.exp(np.maximum((adjusted - top) / temperature, -40))
-        total = soft.sum(axis=0)
-        by_cell = self.weights @ (soft / total).T / len(total)
-        parts = np.split(
-            by_cell,
-            np.cumsum([np.prod(limit.contrast.shape) for limit in self.limits])[:-1],
-        )
-        rates = [
-            part.reshape(*each.contrast.shape, -1) @ each.events.T
-            for each, part in zip(self.limits, parts, strict=True)
-        ]
-        return float((top + temperature * np.log(total)).mean()), self.flat_gaps(rates)
-
-    def dual(
-        self, multipliers: Floats, allowed: Floats, temperature: float
-    ) -> tuple[float, Floats]:
-        value, gaps = self.smooth(multipliers, temperature)
-        return value + float(
-            multipliers @ (allowed + _RIDGE * multipliers / 2)
-        ), allowed - gaps + _RIDGE * multipliers
-
-    def solve(self, aims: Floats, tolerance: Floats) -> None:
-        """Move the multipliers until the true gaps are within `aims`, and no lower than they need be."""
-        best = (np.inf, self.multipliers)
-        for attempt in range(_ROUNDS):
-            gaps = self.flat_gaps(self.true_rates())
-            excess = gaps - aims - _RIDGE * self.multipliers
-            miss = float(
-                (np.where(self.multipliers > 0, abs(excess), excess) / tolerance).max()
-            )
-            best = min(best, (miss, self.multipliers), key=lambda entry: entry[0])
-            if miss < 1:
-                break
-            # Scores that crowd together need a sharper rule before the softened one resembles it.
-            temperature = _FIRST_TEMPERATURE / 3 ** max(0, attempt - 2)
-            correction = gaps - self.smooth(self.multipliers, temperature)[1]
-            self.multipliers = minimize(
-                *(self.dual, self.multipliers, (aims - correction, temperature)),
-                method="L-BFGS-B",
-                jac=True,
-                bounds=Bounds(0, np.inf),
-                options={"gtol": float(tolerance.min()) / 4, "ftol": 0, "maxfun": 80},
-            ).x
-        self.multipliers = best[1]
-
-
-def rule_ladder(plan: Plan, problem: Problem, options: Options) -> list[Candidate]:
-    fields, cohort = plan.budget.criteria, problem.cohort
-    assert cohort.roles.target is not None
-    scorer, folds = fit_scorer(problem, fields, options.seed, options.progress)
-    scores = scorer(problem.table.take(problem.seen.rows), folds)
-    # These scores come from boosters that never saw the row, so the seen rows all serve as validation rows.
-    rows = problem.seen.one_each[:_MOST_ROWS]
-    scores = {
-        name: values[np.searchsorted(problem.seen.rows, rows)]
-        for name, values in scores.items()
-    }
-    target, labels = (
-        scores[TARGET][:, 0],
-        cohort.roles.target.groups(cohort.sample.y).take(rows),
-    )
-    weights = cohort.sample.row_weights[rows]
-    share = len(problem.certifying.one_each) / len(cohort.people)
-    limits = [
-        _Limit(
-            _comparable(cohort.contrasts[field].take(rows)),
-            events(target.shape[1], field.compares_sets).astype(float),
-            plan.expected_sizes(field, share, rows),
-        )
-        for field in fields
+def _constraints(
+    plan: Plan, problem: Problem, scored: ScoredRows, n_levels: int
+) -> list[Constraints]:
+    roles = problem.cohort.roles
+    criteria = [
+        each for each in plan.budget.criteria if roles.role_for(each) in scored.scores
     ]
-    if len(scores) == 1:
-        usefulness = _informedness(target.argmax(axis=1), labels.codes, weights)
-        return [
-            Candidate(
-                Rule(scorer, {}),
-                usefulness,
-                {ODDS: np.zeros(1)},
-                {},
-            )
-        ]
-    roles = [cohort.roles.role_for(field) or "" for field in fields]
-    maps = [
-        cell_map(field, *scores[role].shape[1:])
-        for field, role in zip(fields, roles, strict=True)
-    ]
-    cells = [
-        cell_probabilities(scores, role) @ each
-        for role, each in zip(roles, maps, strict=True)
-    ]
-    pricer = _Pricer(target, np.hstack(cells), limits)
-    free_rates = pricer.true_rates()
-
-    def candidate() -> Candidate:
-        decisions = pricer.adjusted(pricer.multipliers).argmax(axis=0)
-        gaps = [
-            limit.gaps(rates).max(axis=-1)
-            for limit, rates in zip(limits, pricer.true_rates(), strict=True)
-        ]
-        by_decision = (
-            _class_shares(decisions, labels.codes, target.shape[1])
-            if ATTACK in fields
-            else None
+    constraints = []
+    for criterion in criteria:
+        role = roles.role_for(criterion) or ""
+        is_by_class = any(
+            each.true_classes and roles.role_for(each) == role for each in criteria
         )
-        parts = np.split(
-            pricer.prices(pricer.multipliers) / pricer.mass,
-            np.cumsum([each.shape[1] for each in maps])[:-1],
+        n_classes = scored.outcomes.shape[1] if is_by_class else 1
+        strata = np.ones((n_classes, 1))
+        if criterion.true_classes:
+            strata = np.eye(n_classes)[:, list(criterion.true_classes(n_classes))]
+        constraints.append(
+            Constraints(
+                criterion,
+                role,
+                strata,
+                _comparable(problem.cohort.contrasts[criterion].take(scored.rows)),
+                events(n_levels, criterion.compares_sets or not plan.decides).astype(
+                    np.float64
+                ),
+                plan.sizes(criterion, problem.shares),
+            )
         )
-        prices: dict[str, Floats] = {}
-        for role, each, part in zip(roles, maps, parts, strict=True):
-            prices[role] = prices.get(role, 0) + each @ part
-        rule = Rule(scorer, prices, by_decision)
-        return Candidate(
-            rule,
-            _informedness(decisions, labels.codes, weights),
-            dict(zip(fields, gaps, strict=True)),
-            {},
-        )
-
-    def aim(
-        field: Criterion, limit: _Limit, rates: Floats, free: Floats, rung: int
-    ) -> Floats:
-        if field not in plan.limits:
-            chance = limit.standard_errors(rates, limit.contrast.sizes.astype(float))
-            # The gap is the largest over the classes, so closing one below another's noise buys nothing.
-            chance = np.broadcast_to(
-                chance.max(axis=(0, 3), keepdims=True), chance.shape
-            )
-            return np.asarray(
-                np.maximum(_LOWEST_SHARES[rung] * limit.gaps(free).max(), chance)
-            )
-        clearance = _CLEARANCES[
-            rung if len(plan.limits) == len(fields) else min(rung, 2)
-        ]
-        errors = limit.standard_errors(rates, limit.certifying_sizes)
-        return (
-            field.distance(plan.limits[field])
-            - (plan.standard_errors + clearance) * errors
-        ).clip(0)
-
-    ladder = [candidate()]
-    # The products are thin, and handing them to threads costs more than they take.
-    with threadpool_limits(1, "blas"):
-        for rung in reversed(range(len(_CLEARANCES))):
-            state = list(
-                zip(fields, limits, pricer.true_rates(), free_rates, strict=True)
-            )
-            aims = [aim(*each, rung).ravel() for each in state]
-            noise = [
-                each.standard_errors(rates, each.contrast.sizes.astype(float)).ravel()
-                for _, each, rates, _ in state
-            ]
-            pricer.solve(np.concatenate(aims), 0.15 * np.concatenate(noise))
-            ladder.append(candidate())
-    return ladder[::-1]
+    return constraints
 
 
 def _comparable(contrast: Contrast) -> Contrast:
-    """Without groups that lack a class: matching the half that is seen would only harm the half that is not."""
-    codes = np.where(
-        incomplete_groups(contrast)[contrast.groups.codes],
-        UNKNOWN,
-        contrast.groups.codes,
+    """Without groups that lack a class. Matching the half that is seen would only harm
+    the half that is not."""
+    groups = contrast.groups
+    codes = np.where(incomplete_groups(contrast)[groups.codes], UNKNOWN, groups.codes)
+    return replace(contrast, groups=Groups(codes, groups.names))
+
+
+def _room(plan: Plan, problem: Problem) -> float:
+    """The tightest limit over sqrt(1 / n_a + 1 / n_b), for the two smallest cells."""
+    rooms = []
+    for criterion in plan.limits or plan.budget.criteria:
+        smallest = np.sort(plan.sizes(criterion, problem.shares).clip(1e-3))[:, :2]
+        rooms.append(
+            plan.distances.get(criterion, _LOWEST_DISTANCE)
+            / np.sqrt((1 / smallest).sum(axis=1).max())
+        )
+    return float(min(rooms))
+
+
+def _target_values(problem: Problem, scorer: Scorer) -> Floats | None:
+    """For a target that is a number, what turns its score into that number."""
+    target = problem.cohort.roles.target
+    if target is None or not target.variables[0].is_continuous:
+        return None
+    if scorer.scores[0].is_continuous:
+        return np.ones((1, 1))
+    rows = problem.seen.rows
+    bins = target.groups(problem.cohort.sample.y).take(rows)
+    numbers = np.nan_to_num(target.features(problem.cohort.sample.y)[rows, 0])
+    sums = np.bincount(bins.codes - UNKNOWN, numbers, len(bins.names) + 1)[1:]
+    return np.asarray(sums / bins.sizes.clip(1), dtype=np.float64)[:, None]
+
+
+def _without_other_bounds(certificate: Certificate, shown: Criterion) -> Certificate:
+    """The cuts depend on the certifying rows, which therefore bound nothing else."""
+    reason = "the cut-offs were set on these rows, so it needs new ones"
+    others = {name: reason for name in certificate.bounds if name != shown.name}
+    return replace(
+        certificate,
+        bounds={shown.name: certificate.bounds[shown.name]},
+        undefined=certificate.undefined | others,
+        any_threshold={},
+        at_least={},
     )
-    return Contrast(Groups(codes, contrast.groups.names), contrast.strata)
-
-
-def _class_shares(
-    decisions: NDArray[np.intp], labels: NDArray[np.int64], n_classes: int
-) -> Floats:
-    """The share of each true class among the rows given each decision, with the decision itself kept on top."""
-    known = labels != UNKNOWN
-    counts = np.ones((n_classes, n_classes))
-    np.add.at(counts, (decisions[known], labels[known]), 1)
-    np.fill_diagonal(counts, counts.max(axis=1) + 1)
-    return np.asarray(counts / counts.sum(axis=1, keepdims=True))
-
-
-def _informedness(
-    decisions: NDArray[np.intp], labels: NDArray[np.int64], weights: Floats
-) -> float:
-    """Balanced accuracy above chance. It is zero for a rule that gives everyone the same decision."""
-    totals, right = (
-        np.bincount(labels + 1, each)[1:]
-        for each in (weights, weights * (decisions == labels))
-    )
-    recalls = right[totals > 0] / totals[totals > 0]
-    return float(recalls.mean() - 1 / len(recalls)) if len(recalls) else 0.0

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fairneck.criteria import MOST_OUTCOMES_IN_SETS, Counts, Criterion, events
+from fairneck.criteria import MOST_OUTCOMES_IN_SETS, Criterion, Pairs, events
 from fairneck.data.contrasts import Contrast
 from fairneck.maths.channel import Channel
-from fairneck.maths.margins import Floats, monte_carlo_margin, sampling_margin
+from fairneck.maths.margins import Counts, Floats, monte_carlo_margin, sampling_margin
 from fairneck.maths.mixtures import held_out_gaps, separation
 from fairneck.maths.rates import CONFIDENCE
 
@@ -222,45 +222,83 @@ def _largest(pairs: Floats) -> float:
 
 
 @dataclass(frozen=True)
-class DecisionEvidence:
-    """Bounds on the gaps of a classifier's own decisions. `probabilities` is (rows, classes)."""
+class LevelEvidence:
+    """Exact bounds for an output that is one of a few levels, with no noise.
 
-    probabilities: Floats
+    If the levels `are_decisions`, their `probabilities` may be given as (rows, classes).
+    Otherwise they are a Z, and the bounds cover every set of them.
+    """
 
-    covers = DECISIONS
-    information = math.nan
+    levels: NDArray[np.intp]
+    n_levels: int
+    are_decisions: bool = False
+    probabilities: Floats | None = None
+
+    @classmethod
+    def of_decisions(cls, probabilities: Floats) -> Self:
+        return cls(
+            probabilities.argmax(axis=1), probabilities.shape[1], True, probabilities
+        )
+
+    @property
+    def covers(self) -> str:
+        return DECISIONS if self.are_decisions else REPRESENTATION
+
+    @property
+    def information(self) -> float:
+        return math.nan if self.are_decisions else _entropy(np.bincount(self.levels))
 
     def question(self, criterion: Criterion) -> Hashable:
-        return criterion
+        # Of up to three levels, every set is one level or all but one.
+        return criterion.comparison, self._in_sets(criterion) or self.n_levels <= 3
 
     def why_undefined(self, criterion: Criterion) -> str | None:
         if (
-            criterion.compares_sets
-            and self.probabilities.shape[1] > MOST_OUTCOMES_IN_SETS
+            self._has_too_many_sets(criterion)
+            and not criterion.comparison.is_within_total_variation
         ):
-            return f"the classifier has more than {MOST_OUTCOMES_IN_SETS} classes"
+            return f"the output has more than {MOST_OUTCOMES_IN_SETS} levels"
         return None
 
     def find(self, criterion: Criterion, contrast: Contrast, delta: float) -> Finding:
-        hits = self._hits(criterion, contrast)
+        counts = contrast.count(self.levels, self.n_levels)
+        hits = counts @ self._events(criterion).T
         by_group = hits.transpose(1, 0, 2).reshape(contrast.shape[1], -1)
         sizes = np.repeat(contrast.sizes.T, hits.shape[-1], axis=1)
         estimate = criterion.comparison.estimate(
             by_group, sizes, by_group.size * (len(by_group) - 1)
         )
-        return Finding(
-            estimate.value,
-            estimate.low,
-            self._bound(criterion, contrast, delta),
-            any_threshold=math.nan
-            if criterion.compares_sets
-            else self.over_all_thresholds(contrast, delta),
+        if self._has_too_many_sets(criterion):
+            bound = _total_variation_bound(counts, delta)
+        else:
+            strata = zip(hits, contrast.sizes, strict=True)
+            bound = max(
+                criterion.comparison.bound(own, own_sizes, delta)
+                for own, own_sizes in strata
+            )
+        finding = Finding(
+            self.on_these_rows(criterion, contrast, delta), estimate.low, bound
         )
+        if self.probabilities is None:
+            return replace(finding, information=_mutual_information(counts))
+        return replace(finding, any_threshold=self.over_all_thresholds(contrast, delta))
 
     def shows(
-        self, criterion: Criterion, contrast: Contrast, delta: float, distance: float
+        self,
+        criterion: Criterion,
+        contrast: Contrast,
+        delta: float,
+        distance: float,
+        pairs: Pairs = None,
     ) -> bool:
-        return self._bound(criterion, contrast, delta) <= distance
+        counts = contrast.count(self.levels, self.n_levels)
+        if self._has_too_many_sets(criterion):
+            return _total_variation_bound(counts, delta) <= distance
+        strata = zip(counts @ self._events(criterion).T, contrast.sizes, strict=True)
+        return all(
+            criterion.comparison.shows(hits, sizes, distance, delta, pairs)
+            for hits, sizes in strata
+        )
 
     def on_these_rows(
         self,
@@ -269,13 +307,12 @@ class DecisionEvidence:
         delta: float,
         weights: Floats | None = None,
     ) -> float:
-        n_classes = self.probabilities.shape[1]
-        counts = contrast.count(self.probabilities.argmax(axis=1), n_classes, weights)
+        counts = contrast.count(self.levels, self.n_levels, weights)
         with np.errstate(invalid="ignore"):
+            if self._has_too_many_sets(criterion):
+                return _largest(np.stack([total_variations(each) for each in counts]))
             rates = (
-                counts
-                @ events(n_classes, criterion.compares_sets).T
-                / counts.sum(axis=-1, keepdims=True)
+                counts @ self._events(criterion).T / counts.sum(axis=-1, keepdims=True)
             )
         return float(
             criterion.comparison.distance(rates.max(axis=1), rates.min(axis=1)).max()
@@ -283,6 +320,7 @@ class DecisionEvidence:
 
     def over_all_thresholds(self, contrast: Contrast, delta: float) -> float:
         """A bound on the gap at every threshold on every class's probability."""
+        assert self.probabilities is not None
         bounds = []
         for stratum, sizes in zip(contrast.members(), contrast.sizes, strict=True):
             for scores in self.probabilities.T:
@@ -293,20 +331,46 @@ class DecisionEvidence:
                 bounds.append(leads + sampling_margin(sizes, delta))
         return _largest(np.stack(bounds))
 
-    def _bound(self, criterion: Criterion, contrast: Contrast, delta: float) -> float:
-        bound = self.on_these_rows(criterion, contrast, delta)
-        for by_event, sizes in zip(
-            self._hits(criterion, contrast), contrast.sizes, strict=True
-        ):
-            for hits in by_event.T:
-                bound = criterion.comparison.bound(hits, sizes, delta, bound)
-        return bound
+    def _in_sets(self, criterion: Criterion) -> bool:
+        return criterion.compares_sets or not self.are_decisions
 
-    def _hits(self, criterion: Criterion, contrast: Contrast) -> Counts:
-        """(strata, groups, events)."""
-        n_classes = self.probabilities.shape[1]
-        counts = contrast.count(self.probabilities.argmax(axis=1), n_classes)
-        return np.asarray(counts @ events(n_classes, criterion.compares_sets).T)
+    def _has_too_many_sets(self, criterion: Criterion) -> bool:
+        return self._in_sets(criterion) and self.n_levels > MOST_OUTCOMES_IN_SETS
+
+    def _events(self, criterion: Criterion) -> Counts:
+        return events(self.n_levels, self._in_sets(criterion))
+
+
+def total_variations(counts: NDArray[Any]) -> Floats:
+    """From (groups, levels) to (groups, groups)."""
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    return np.array([abs(shares - own).sum(axis=1) / 2 for own in shares])
+
+
+def _total_variation_bound(counts: Counts, delta: float) -> float:
+    """The worst set of levels is fixed, and differs by no more than the sample's worst."""
+    return _largest(
+        np.stack(
+            [
+                total_variations(each) + sampling_margin(each.sum(axis=1), delta)
+                for each in counts
+            ]
+        )
+    )
+
+
+def _entropy(counts: NDArray[Any]) -> float:
+    shares = counts[counts > 0] / counts.sum()
+    return float(-shares @ np.log(shares))
+
+
+def _mutual_information(counts: Counts) -> float:
+    """Between level and group, given the stratum."""
+    with_level = _entropy(counts.sum(axis=1)) - _entropy(counts)
+    return max(
+        0.0,
+        with_level + _entropy(counts.sum(axis=2)) - _entropy(counts.sum(axis=(1, 2))),
+    )
 
 
 def _lead(own: NDArray[np.float64], other: NDArray[np.float64]) -> float:

@@ -78,7 +78,11 @@ def issue(
         undefined=undefined,
         observed=figures("observed"),
         at_least=figures("at_least"),
-        any_threshold=figures("any_threshold"),
+        any_threshold={
+            name: bound
+            for name, bound in figures("any_threshold").items()
+            if not CRITERIA[name].compares_sets
+        },
         information=information,
         group_sizes={
             criterion.name: dict(

@@ -1,19 +1,27 @@
-"""A sample made ready for training: split by person, understood, and turned into arrays."""
+"""A sample made ready for training: split by person, understood, and put in arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fairneck.data.contrasts import Contrasts
 from fairneck.data.copies import withheld_columns
 from fairneck.data.roles import ColumnTypes, Roles, feature_types
 from fairneck.data.sample import Rows, Sample
-from fairneck.data.schema import Schema, Table
+from fairneck.data.schema import MAX_CATEGORIES, Schema, Table
 from fairneck.data.splits import Part, People
 
-# The first half of the people is never used to certify, so it may decide the bins and the size of the split.
+# The first half of the people places any bins, and then never certifies.
 MOST_CERTIFYING = 0.5
+# With no bins to place, a small group may certify with this share of its people.
+_MOST_CERTIFYING_OF_A_GROUP = 0.8
+
+# The share of the people that certifies: one for all, or one for each group of S and a
+# last one for people in none.
+Shares = Sequence[float]
 
 
 @dataclass(frozen=True)
@@ -40,20 +48,40 @@ class Cohort:
         return cls(sample, people, roles, roles.contrasts(sample))
 
     @property
+    def most_certifying(self) -> float:
+        has_bins = any(variable.is_continuous for variable in self.roles.variables)
+        return MOST_CERTIFYING if has_bins else _MOST_CERTIFYING_OF_A_GROUP
+
+    @property
     def pilot(self) -> Rows:
-        return self.people.between(0, 1 - MOST_CERTIFYING).one_each
+        """People who never certify, and so may decide the size of the split."""
+        return self.people.between(0, 1 - self.most_certifying).one_each
+
+    def share_of_each(self, shares: Shares) -> NDArray[np.float64]:
+        """For each person, the share of their group that certifies."""
+        if len(shares) == 1 or self.roles.sensitive is None:
+            return np.full(len(self.people), shares[0])
+        groups = self.roles.sensitive.groups(self.sample.sensitive)
+        return np.asarray(np.array(shares)[groups.codes[self.people.random_row]])
+
+    def certifying(self, shares: Shares) -> Part:
+        return self.people.part(
+            np.flatnonzero(self.people.are_in_last(self.share_of_each(shares)))
+        )
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`seen` is `fitting` and `validation` together. Nothing is fitted on `certifying`, not even the schema.
+    """Nothing is learned from `certifying`, not even the schema.
 
-    `trained_on` is `fitting`, with the people that tuned a backbone beforehand.
+    `seen` is `fitting` and `validation` together. `trained_on` is `fitting`, with the
+    people that tuned a backbone beforehand.
     """
 
     cohort: Cohort
     schema: Schema
     table: Table
+    shares: Shares
     fitting: Part
     validation: Part
     seen: Part
@@ -65,39 +93,42 @@ class Problem:
         cls,
         cohort: Cohort,
         validating: float,
-        certifying: float,
+        shares: Shares,
         types: ColumnTypes | Schema,
         spent: float = 0,
+        most_categories: int = MAX_CATEGORIES,
     ) -> Self:
-        """`certifying` is a share of all people, and `validating` a share of the others.
+        """`validating` is a share of the people who do not certify.
 
-        The first `spent` of the people have tuned a backbone, which knows them too well for them to be used again.
+        The first `spent` of all people have tuned a backbone, which knows them too well
+        for them to be used again.
         """
-        between, end = cohort.people.between, 1 - certifying
-        seen, middle = between(spent, end), end - (end - spent) * validating
-        schema = types
-        if not isinstance(schema, Schema):
-            sample = cohort.sample.take(seen.rows) if certifying else cohort.sample
+        people = cohort.people
+        others = np.flatnonzero(~people.are_in_last(cohort.share_of_each(shares)))
+        first = int(others.searchsorted(round(spent * len(people))))
+        middle = len(others) - round((len(others) - first) * validating)
+        seen = people.part(others[first:])
+        if isinstance(types, Schema):
+            schema = types
+        else:
+            sample = cohort.sample.take(seen.rows) if any(shares) else cohort.sample
             withheld = withheld_columns(sample) if sample.images is None else {}
-            schema = Schema.fit(sample.X, withheld, feature_types(schema, sample))
-        parts = (
-            between(spent, middle),
-            between(middle, end),
-            seen,
-            between(end, 1),
-            between(0, middle),
-        )
-        return cls(cohort, schema, schema.table(cohort.sample), *parts)
-
-    def with_sensitive(self) -> Self:
-        """For a model that reads S."""
-        attribute = self.cohort.roles.sensitive
-        assert attribute is not None
-        return replace(
-            self,
-            table=replace(
-                self.table, sensitive=attribute.features(self.cohort.sample.sensitive)
-            ),
+            schema = Schema.fit(
+                sample.X,
+                withheld,
+                feature_types(types, sample),
+                most_categories=most_categories,
+            )
+        return cls(
+            cohort,
+            schema,
+            schema.table(cohort.sample),
+            shares,
+            fitting=people.part(others[first:middle]),
+            validation=people.part(others[middle:]),
+            seen=seen,
+            certifying=cohort.certifying(shares),
+            trained_on=people.part(others[:middle]),
         )
 
     @classmethod
@@ -109,16 +140,22 @@ class Problem:
         return cls.of(
             replace(cohort, sample=sample),
             validating,
-            certifying,
+            [certifying],
             Schema([], has_names=False),
         )
 
-    def row_counts(self, fits_validation: bool = False) -> dict[str, int]:
-        """Cross-fitted boosters take gradients on the validation rows too."""
-        validation = len(self.validation.rows)
+    def population_weights(self, rows: Rows) -> NDArray[np.float64]:
+        """For seen rows. They make up for groups that gave more to the certificate."""
+        weights = 1 / (
+            1 - self.cohort.share_of_each(self.shares)[self.cohort.people.of_row[rows]]
+        )
+        return np.asarray(weights / weights.mean())
+
+    @property
+    def row_counts(self) -> dict[str, int]:
         return {
             "given": len(self.table),
-            "fitted": len(self.trained_on.rows) + validation * fits_validation,
-            "validation": validation * (not fits_validation),
+            "fitted": len(self.trained_on.rows),
+            "validation": len(self.validation.rows),
             "certifying": len(self.certifying.rows),
         }

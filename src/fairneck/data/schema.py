@@ -17,7 +17,9 @@ from fairneck.io import cells
 from fairneck.io.cells import MAX_COLUMNS, column_positions
 from fairneck.io.dates import holds_dates, read_dates
 
+# A network has an input for each category. A budget's scores have one for each column.
 MAX_CATEGORIES = 100
+MAX_SCORED_CATEGORIES = 2000
 # Standardised values are cut off here, far past anything seen in fit, so that float32 cannot overflow.
 FARTHEST = 1e6
 # In standard deviations. A column that float32 would blur more, such as times of one day, is not rounded.
@@ -108,6 +110,7 @@ class Schema:
         withheld: Mapping[int, str],
         types: Mapping[Any, Any],
         for_learning: bool = True,
+        most_categories: int = MAX_CATEGORIES,
     ) -> Self:
         """`withheld` maps the positions of columns that must not be features to the reason.
 
@@ -127,7 +130,9 @@ class Schema:
         columns = [
             Column(str(name), "ignored", withheld[at])
             if at in withheld
-            else _understand(column, stated.get(keys[at]), for_learning)
+            else _understand(
+                column, stated.get(keys[at]), for_learning, most_categories
+            )
             for at, (name, column) in enumerate(X.items())
         ]
         if for_learning and all(column.kind == "ignored" for column in columns):
@@ -268,7 +273,9 @@ class Schema:
         return numbered if numbered.keys() == in_order.keys() else in_order
 
 
-def _understand(column: pd.Series, stated: str | None, for_learning: bool) -> Column:
+def _understand(
+    column: pd.Series, stated: str | None, for_learning: bool, most_categories: int
+) -> Column:
     name = str(column.name)
     if column.dtype.kind == "O":
         # This refuses cells that hold lists.
@@ -287,7 +294,9 @@ def _understand(column: pd.Series, stated: str | None, for_learning: bool) -> Co
         else "category"
     )
     if kind == "category":
-        return _understand_categories(column, may_identify=stated is None)
+        return _understand_categories(
+            column, most_categories, may_identify=stated is None
+        )
     if kind == "number":
         values, spelling = cells.read_numbers(column), ""
     else:
@@ -326,7 +335,9 @@ def is_serial_number(values: NDArray[np.float64]) -> bool:
     return bool(np.ptp(values) < 4 * len(values) or (np.diff(values) > 0).mean() > 0.95)
 
 
-def _understand_categories(column: pd.Series, may_identify: bool) -> Column:
+def _understand_categories(
+    column: pd.Series, most_categories: int, may_identify: bool
+) -> Column:
     name = str(column.name)
     rows, keys, written = cells.distinct_labels(column)
     counts = pd.Series(np.bincount(rows, minlength=len(keys))).groupby(keys).sum()
@@ -334,7 +345,7 @@ def _understand_categories(column: pd.Series, may_identify: bool) -> Column:
     if len(counts) < 2:
         return Column(name, "ignored", "is constant")
     # Rare values are pooled: they teach little, and the model file would otherwise list them.
-    kept = counts[counts >= np.clip(len(column) // 200, 1, 5)].index[:MAX_CATEGORIES]
+    kept = counts[counts >= np.clip(len(column) // 200, 1, 5)].index[:most_categories]
     if len(kept) == 0 or (may_identify and len(counts) > max(20, 0.8 * len(column))):
         return Column(name, "ignored", "is an identifier")
     code_of = {key: code for code, key in enumerate(sorted(kept))}

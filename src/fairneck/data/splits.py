@@ -21,7 +21,10 @@ class Part:
 
 @dataclass(frozen=True)
 class People:
-    """The people of a sample in random order. Rows with one id are one person, and so are copies of a row."""
+    """The people of a sample, numbered in random order.
+
+    Rows with one id are one person, and so are copies of a row.
+    """
 
     of_row: Rows
     random_row: Rows
@@ -33,7 +36,9 @@ class People:
         person = person_of_row(sample, z)
         of_row = rng.permutation(person.max() + 1)[person]
         order = rng.permutation(len(sample))
-        return cls(of_row, order[np.unique(of_row[order], return_index=True)[1]])
+        random_row = np.empty(person.max() + 1, dtype=np.intp)
+        random_row[of_row[order]] = order
+        return cls(of_row, random_row)
 
     def __len__(self) -> int:
         return len(self.random_row)
@@ -43,10 +48,15 @@ class People:
         """The chance that each row is drawn as its person's random row."""
         return np.asarray(1 / np.bincount(self.of_row)[self.of_row])
 
+    def part(self, people: Rows) -> Part:
+        is_chosen = np.zeros(len(self), dtype=bool)
+        is_chosen[people] = True
+        return Part(np.flatnonzero(is_chosen[self.of_row]), self.random_row[people])
+
     def between(self, start: float, stop: float) -> Part:
         """The people from share `start` to share `stop` of the order."""
-        first, last = round(start * len(self)), round(stop * len(self))
-        return Part(
-            np.flatnonzero((self.of_row >= first) & (self.of_row < last)),
-            self.random_row[first:last],
-        )
+        return self.part(np.arange(round(start * len(self)), round(stop * len(self))))
+
+    def are_in_last(self, shares: float | NDArray[np.float64]) -> NDArray[np.bool_]:
+        """For each person, whether they are within that share of the end of the order."""
+        return np.asarray(np.arange(len(self)) >= np.round((1 - shares) * len(self)))

@@ -45,6 +45,7 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         self,
         objective: Budget | Method | None = None,
         *,
+        reads_sensitive: bool = False,
         latent_dim: int | None = None,
         hidden: Sequence[int] | None = None,
         head_hidden: Sequence[int] = (),
@@ -65,6 +66,7 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.objective = objective
+        self.reads_sensitive = reads_sensitive
         self.latent_dim = latent_dim
         self.hidden = hidden
         self.head_hidden = head_hidden
@@ -293,6 +295,7 @@ def fitted_of(estimator: FairEstimator) -> Fitted:
 def adopt(estimator: FairEstimator, outcome: Outcome) -> None:
     estimator.fitted_ = outcome.fitted
     estimator.certifying_rows_ = outcome.certifying_rows
+    estimator.representative_rows_ = outcome.representative_rows
 
 
 def fitter_for(estimator: FairEstimator, X: Any, *roles: Any) -> Fitter:
@@ -327,4 +330,5 @@ def fitter_for(estimator: FairEstimator, X: Any, *roles: Any) -> Fitter:
         estimator.validation_fraction,
         estimator.certify_fraction,
         estimator.column_types or {},
+        estimator.reads_sensitive,
     )

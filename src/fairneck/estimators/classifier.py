@@ -1,6 +1,6 @@
 """FairClassifier."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,23 +43,33 @@ class FairClassifier(ClassifierMixin, FairEstimator):  # type: ignore[misc]
 
     decides = True
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    __metadata_request__predict: ClassVar = {"sensitive_features": True}
+    __metadata_request__predict_proba: ClassVar = {"sensitive_features": True}
+    __metadata_request__score: ClassVar = {"sensitive_features": True}
+
+    def predict(self, X: Any, *, sensitive_features: Any = None) -> NDArray[Any]:
         """Decide each row's class.
 
         Parameters
         ----------
         X : table, array or images
             Rows with the columns that `fit` used.
+        sensitive_features : array-like or table, optional
+            Needed only with `reads_sensitive`.
 
         Returns
         -------
         ndarray
             In the labels that `fit` was given.
         """
-        chosen = self.predict_proba(X).argmax(axis=1)
+        chosen = self.predict_proba(X, sensitive_features=sensitive_features).argmax(
+            axis=1
+        )
         return np.asarray(self.classes_[chosen])
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(
+        self, X: Any, *, sensitive_features: Any = None
+    ) -> NDArray[np.float64]:
         """Give each class's probability, shifted to meet the budget. `predict` takes the largest.
 
         The shift leaves them uncalibrated. Under a limit on attackers they depend on the decision alone, since finer
@@ -69,21 +79,30 @@ class FairClassifier(ClassifierMixin, FairEstimator):  # type: ignore[misc]
         ----------
         X : table, array or images
             Rows with the columns that `fit` used.
+        sensitive_features : array-like or table, optional
+            Needed only with `reads_sensitive`.
 
         Returns
         -------
         ndarray of shape (rows, classes)
         """
         fitted = fitted_of(self)
-        sample = fitted.gather(X)
+        sample = fitted.gather(X, sensitive=sensitive_features)
         return fitted.apply(sample, fitted.read_new(sample))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        sensitive_features: Any = None,
+    ) -> float:
         """Give the share of right decisions, among the rows whose class is known.
 
         Parameters
         ----------
-        X, y, sample_weight
+        X, y, sample_weight, sensitive_features
             As in `fit`. Classes match as they do there, whatever their letter case.
 
         Returns
@@ -91,7 +110,7 @@ class FairClassifier(ClassifierMixin, FairEstimator):  # type: ignore[misc]
         float
         """
         fitted = fitted_of(self)
-        sample = fitted.gather(X, y, weights=sample_weight)
+        sample = fitted.gather(X, y, sensitive_features, weights=sample_weight)
         if fitted.roles.target is None or sample.y is None:
             raise InputError("score needs y.")
         keys = fitted.roles.target.variables[0].keys

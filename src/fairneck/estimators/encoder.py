@@ -21,7 +21,9 @@ _MOST_GENERATED = 100_000
 class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
     """Encode rows into a small Z that keeps what is useful and drops the attributes.
 
-    A setting that is left at None is chosen from the data.
+    Under a `Budget` with a target, Z is graded: each row gets one of a few levels, with
+    no noise. Otherwise it is a draw from a network's Gaussian, and the settings of
+    networks apply. A setting that is left at None is chosen from the data.
 
     Parameters
     ----------
@@ -29,7 +31,7 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         The limits to meet, or a published method such as `RFIB`. By default, each attribute given to `fit` gets the
         limit "lowest". With no attribute either it is `VIB`, or `VAE` if there is no target.
     latent_dim : int, optional
-        The width of a network's Z.
+        The width of Z. A graded Z is otherwise one column less than the classes.
     hidden : sequence of int, optional
         The widths of the encoder's hidden layers.
     head_hidden : sequence of int, default=()
@@ -50,6 +52,9 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
     certify_fraction : float, optional
         The share of people kept aside for the certificate, at most 0.5. Under a budget it follows the limit. A
         published method keeps none, and gets no certificate, unless this is set.
+    reads_sensitive : bool, default=False
+        Whether a budget's model may read the sensitive attribute of each row that it
+        answers. That keeps more accuracy, but the law often forbids it.
     column_types : mapping, optional
         How to read columns, by name: "number", "category", "date" or a date format. An attribute also takes cut points,
         such as ``{"age": [25, 40, 65]}``.
@@ -72,6 +77,9 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
     ----------
     certifying_rows_ : ndarray
         The positions in X of the rows that `fit` kept aside. They are not saved.
+    representative_rows_ : ndarray
+        Those of them that are mixed as X is, for measuring accuracy. Small groups give
+        more of their rows to `certifying_rows_`.
 
     Examples
     --------

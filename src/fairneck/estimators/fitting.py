@@ -3,25 +3,26 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from fairneck.budget.planning import Plan
-from fairneck.budget.search import search
+from fairneck.budget.refusals import refuse_if_hopeless
+from fairneck.budget.rules import search_rules
 from fairneck.certificates.certificate import Certificate
 from fairneck.certificates.issuing import issue
 from fairneck.data.contrasts import take_contrasts
 from fairneck.data.overlap import Sketch
-from fairneck.data.problem import Cohort, Problem
+from fairneck.data.problem import Cohort, Problem, Shares
 from fairneck.data.roles import ColumnTypes
 from fairneck.data.sample import Rows, Sample
-from fairneck.data.schema import Schema
+from fairneck.data.schema import MAX_CATEGORIES, MAX_SCORED_CATEGORIES, Schema
 from fairneck.data.splits import People
 from fairneck.data.variables import name_of
 from fairneck.errors import FairneckWarning, InputError
 from fairneck.maths.margins import Floats
-from fairneck.models.fitted import Fitted
+from fairneck.models.fitted import Fitted, group_indicators
 from fairneck.models.images import Painter
 from fairneck.models.model_file import fingerprint
 from fairneck.models.protocol import Model
@@ -43,10 +44,30 @@ _LIGHT_RECONSTRUCTION = 0.01
 
 @dataclass(frozen=True)
 class Outcome:
-    """`certifying_rows` are positions in the sample. They are not saved."""
+    """The rows are positions in the sample, and are not saved.
+
+    Small groups give more of their people to `certifying_rows`. `representative_rows` are
+    those of them that are mixed as the whole sample is.
+    """
 
     fitted: Fitted
     certifying_rows: Rows
+    representative_rows: Rows
+
+    @classmethod
+    def of(cls, fitted: Fitted, cohort: Cohort) -> Self:
+        shares = fitted.certifying_shares
+        return cls(
+            fitted,
+            cohort.certifying(shares).rows,
+            cohort.certifying([min(shares)]).rows,
+        )
+
+    @classmethod
+    def resumed(cls, fitted: Fitted, sample: Sample) -> Self:
+        """For a model that was fitted on this sample before."""
+        people = People.shuffled(sample, np.random.default_rng(fitted.seed))
+        return cls.of(fitted, Cohort(sample, people, fitted.roles, {}))
 
 
 @dataclass(frozen=True)
@@ -74,6 +95,7 @@ class Fitter:
     validation_fraction: float | None
     certify_fraction: float | None
     column_types: ColumnTypes
+    reads_sensitive: bool
 
     def methods(
         self, methods: Sequence[Method], seeds: Sequence[int], n_candidates: int = 1
@@ -81,6 +103,11 @@ class Fitter:
         """Published objectives, trained together where they can be."""
         from fairneck.neural.published import fit_methods
 
+        if self.reads_sensitive:
+            raise InputError(
+                "reads_sensitive is for a Budget. Pass a Budget, or use a method that "
+                "reads the attribute by itself, such as VFAE."
+            )
         cohort = self._cohort()
         validating = (
             self._validating(cohort) if self.options.patience is not None else 0
@@ -89,7 +116,7 @@ class Fitter:
         if self.fine_tune:
             problem = Problem.before_embedding(cohort, validating, certifying)
         else:
-            problem = self._problem(cohort, self.reader, validating, certifying)
+            problem = self._problem(cohort, self.reader, validating, [certifying])
         members = fit_methods(
             methods, seeds, problem, self.options, self.reader, self.fine_tune
         )
@@ -102,26 +129,55 @@ class Fitter:
         return self._outcomes(results, problem)
 
     def budget(self, budget: Budget, n_candidates: int = 1) -> Outcome:
-        """Among `n_candidates` budgets, one may pass by luck and be picked, so each gets its share of the error."""
+        """Among `n_candidates` budgets, one may pass by luck and be picked, so each gets
+        its share of the error."""
+        if self.reads_sensitive and (
+            self.sample.y is None or self.sample.sensitive is None
+        ):
+            raise InputError(
+                "reads_sensitive needs a target and a sensitive attribute. Pass y and sensitive_features=."
+            )
         cohort = self._cohort()
         stricter = replace(
             budget, confidence=1 - (1 - budget.confidence) / n_candidates
         )
         plan = Plan.of(stricter, cohort, self.decides)
-        certifying = self.certify_fraction or plan.certifying_share()
+        shares = (
+            [self.certify_fraction]
+            if self.certify_fraction
+            else plan.certifying_shares()
+        )
+        refuse_if_hopeless(plan, shares)
         options = self.options
         reader = self.reader
         spent = 0.0
         if self.fine_tune:
-            # Half of the people tune the backbone, and the budget is fitted on the half that it does not know.
-            spent = (1 - certifying) / 2
+            # Half of the people tune the backbone, and the budget is fitted on the half
+            # that it does not know.
+            spent = (1 - max(shares)) / 2
             reader = self._tuned_reader(cohort, spent)
             options = replace(
                 options, batch_size=None, max_epochs=None, learning_rate=None
             )
-        validating = 0 if self.decides else self._validating(cohort)
-        problem = self._problem(cohort, reader, validating, certifying, spent)
-        choice = search(plan, problem, options)
+        if plan.has_noise:
+            from fairneck.budget.gaussian import search_encoders
+
+            problem = self._problem(
+                cohort, reader, self._validating(cohort), shares, spent
+            )
+            choice = search_encoders(plan, problem, options)
+        else:
+            problem = self._problem(
+                cohort, reader, 0, shares, spent, MAX_SCORED_CATEGORIES
+            )
+            if self.reads_sensitive and cohort.roles.sensitive:
+                groups = group_indicators(
+                    cohort.roles.sensitive.groups(self.sample.sensitive)
+                )
+                problem = replace(
+                    problem, table=replace(problem.table, sensitive=groups)
+                )
+            choice = search_rules(plan, problem, options)
         certificate = replace(choice.certificate, confidence=budget.confidence)
         result = _Result(
             reader,
@@ -131,9 +187,7 @@ class Fitter:
             choice.collapsed,
             choice.history,
         )
-        return self._outcomes(
-            [result], problem, fits_validation=self.sample.y is not None
-        )[0]
+        return self._outcomes([result], problem)[0]
 
     def _cohort(self) -> Cohort:
         too_few = InputError(
@@ -162,11 +216,14 @@ class Fitter:
         cohort: Cohort,
         reader: Reader,
         validating: float,
-        certifying: float,
+        shares: Shares,
         spent: float = 0,
+        most_categories: int = MAX_CATEGORIES,
     ) -> Problem:
         cohort = replace(cohort, sample=reader.tabulate(self.sample, self.options))
-        problem = Problem.of(cohort, validating, certifying, self.column_types, spent)
+        problem = Problem.of(
+            cohort, validating, shares, self.column_types, spent, most_categories
+        )
         if ignored := [
             f"{each.name!r} {each.note}"
             for each in problem.schema.columns
@@ -208,13 +265,13 @@ class Fitter:
         rows = problem.certifying.one_each
         certificate = None
         if len(rows) and problem.cohort.contrasts:
-            table = (
-                member.problem.with_sensitive()
-                if model.reads_sensitive
-                else member.problem
-            ).table
+            table = member.problem.table.take(rows)
+            if model.reads_sensitive and (attribute := problem.cohort.roles.sensitive):
+                table = replace(
+                    table, sensitive=attribute.features(self.sample.sensitive)[rows]
+                )
             certificate = issue(
-                model.evidence(table.take(rows), seed),
+                model.evidence(table, seed),
                 take_contrasts(problem.cohort.contrasts, rows),
                 len(rows),
                 Budget.confidence,
@@ -232,9 +289,7 @@ class Fitter:
             painter,
         )
 
-    def _outcomes(
-        self, results: list[_Result], problem: Problem, fits_validation: bool = False
-    ) -> list[Outcome]:
+    def _outcomes(self, results: list[_Result], problem: Problem) -> list[Outcome]:
         rows = np.union1d(problem.seen.rows, problem.trained_on.rows)
         sketch = Sketch.of(problem.table.take(rows), problem.cohort.people.of_row[rows])
         outcomes = []
@@ -263,19 +318,13 @@ class Fitter:
                 certificate,
                 sketch,
                 self.options.seed,
-                problem.row_counts(fits_validation),
+                problem.row_counts,
                 result.collapsed,
                 result.history,
+                list(problem.shares),
             )
-            outcomes.append(Outcome(fitted, problem.certifying.rows))
+            outcomes.append(Outcome.of(fitted, problem.cohort))
         return outcomes
-
-
-def certifying_rows(fitted: Fitted, sample: Sample) -> Rows:
-    """The rows that `fit` kept aside from this sample: those of the last people in its order."""
-    people = People.shuffled(sample, np.random.default_rng(fitted.seed))
-    rows = np.argsort(people.of_row, kind="stable")
-    return np.sort(rows[len(rows) - fitted.rows["certifying"] :])
 
 
 def _warn(message: str) -> None:

@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fairneck.certificates.evidence import total_variations
 from fairneck.criteria import MOST_OUTCOMES_IN_SETS, Comparison, events
 from fairneck.data.attributes import MAX_GROUPS
 from fairneck.data.contrasts import Contrast
 from fairneck.data.sample import Rows
 from fairneck.io.cells import distinct_labels
-from fairneck.maths.margins import sampling_margin
+from fairneck.maths.margins import hoeffding_margin, sampling_margin
 from fairneck.maths.rates import CONFIDENCE, Estimate
 
 
@@ -104,10 +105,9 @@ def _total_variation(counts: NDArray[np.int64], n_comparisons: int) -> Estimate:
     if len(counts) < 2:
         return Estimate(math.nan)
     sizes = counts.sum(axis=1)
-    shares = counts / sizes[:, None]
-    distances = np.array([abs(shares - own).sum(axis=1) / 2 for own in shares])
+    distances = total_variations(counts)
     bias = np.sqrt(counts.shape[1] * (1 / sizes[:, None] + 1 / sizes)) / 2
-    low = distances - bias - sampling_margin(sizes, (1 - CONFIDENCE) / n_comparisons)
+    low = distances - bias - hoeffding_margin(sizes, (1 - CONFIDENCE) / n_comparisons)
     high = distances + sampling_margin(sizes, (1 - CONFIDENCE) / 2)
     np.fill_diagonal(high, 0)
     return Estimate(

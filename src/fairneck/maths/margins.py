@@ -1,112 +1,190 @@
-"""Finite-sample margins. docs/certificate.md has the proofs."""
+"""Finite-sample margins and tests. docs/certificate.md has the proofs."""
 
 import math
+from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Counts = NDArray[np.int64]
 
-# The share of delta spent on confining the two rates in `rate_gap_bound`.
+# The share of delta that is spent on confining two rates to a box. A wider box costs
+# more in variance than it saves in error.
 _BOX_SHARE = 0.04
+# Cells this fine add about a twentieth of a standard error to the margin.
 _GRID_CELLS = 96
 _RESOLUTION = 1e-4
+# With the box, the exact test charges this many times the normal quantile.
+_EXACT_OVER_NORMAL = 1.08
 
 
-def sampling_margin(sizes: NDArray[np.int64] | Floats, delta: float) -> Floats:
-    """Hoeffding's one-sided margin for the difference of two groups' means in [0, 1]: (groups, groups)."""
+def normal_quantile(delta: float) -> float:
+    return -NormalDist().inv_cdf(delta)
+
+
+def standard_errors_charged(delta: float) -> float:
+    """About how many of them `rates_are_within` asks for. It serves to plan only."""
+    return _EXACT_OVER_NORMAL * normal_quantile(delta)
+
+
+def hoeffding_margin(sizes: NDArray[Any], delta: float) -> Floats:
+    """One-sided, as (groups, groups). It also bounds how far a sample's total
+    variation exceeds its own mean, by McDiarmid's inequality."""
+    return np.asarray(np.sqrt(_inverse_sums(sizes) * math.log(1 / delta) / 2))
+
+
+def sampling_margin(sizes: NDArray[Any], delta: float) -> Floats:
+    """The one-sided margin for the difference of two groups' means of values in
+    [0, 1], as (groups, groups).
+
+    It is the expected shortfall of a normal law with the largest variance that such
+    means can have, plus a row of each group. For small groups Hoeffding's is less.
+    """
+    inverse_sums = _inverse_sums(sizes)
+    shortfall = NormalDist().pdf(normal_quantile(delta)) / delta
+    normal = inverse_sums + shortfall * np.sqrt(inverse_sums) / 2
+    return np.asarray(np.minimum(normal, hoeffding_margin(sizes, delta)))
+
+
+def _inverse_sums(sizes: NDArray[Any]) -> Floats:
     with np.errstate(divide="ignore"):
         inverse = 1 / sizes
-    return np.asarray(np.sqrt((inverse[:, None] + inverse) * math.log(1 / delta) / 2))
+    return np.asarray(inverse[:, None] + inverse)
 
 
 def monte_carlo_margin(variance: Floats, n_draws: int, delta: float) -> Floats:
-    """The empirical Bernstein margin of Maurer and Pontil for a mean of draws in [0, 1]."""
+    """Maurer and Pontil's empirical Bernstein margin for a mean of draws in [0, 1]."""
     log_term = math.log(2 / delta)
-    return np.asarray(
-        np.sqrt(2 * variance * log_term / n_draws) + 7 * log_term / (3 * (n_draws - 1))
-    )
+    spread = np.sqrt(2 * variance * log_term / n_draws)
+    return np.asarray(spread + 7 * log_term / (3 * (n_draws - 1)))
 
 
-def rate_gap_bound(
-    hits: NDArray[np.int64], sizes: NDArray[np.int64], delta: float, floor: float = 0
-) -> float:
-    """An upper bound, at least `floor`, on the largest difference between groups' binomial rates.
+def rates_are_within(
+    hits: Counts,
+    sizes: Counts,
+    gap: float,
+    delta: float,
+    pairs: NDArray[np.bool_] | None = None,
+) -> bool:
+    """Test that no group's rate of any event exceeds another's by more than `gap`.
 
-    It inverts an exact test of each ordered pair. The test's unknown base rate is confined to a
-    Clopper-Pearson box, and the box's error is added to the p-value (the method of Berger and Boos).
+    `hits` is (groups, events). If some rate does, this is true with probability at most
+    `delta`. `pairs` (groups, groups) says which group's excess over which is tested.
+
+    Each difference gets an exact test. Its unknown base rate is confined to a
+    Clopper-Pearson box, whose error is added to the p-value (Berger and Boos, 1994).
     """
-    from scipy import special  # Slow to load.
+    from scipy.special import betaincinv
+
+    level = (1 - _BOX_SHARE) * delta
+    rates = hits / sizes[:, None]
+    room = gap - (rates[:, None] - rates)
+    tested = ~np.eye(len(sizes), dtype=bool) if pairs is None else pairs
+    # The closed margin bounds the same p-value for all rates, and settles most cases.
+    is_open = tested[..., None] & (room < sampling_margin(sizes, level)[..., None])
+    first, second, event = np.nonzero(is_open)
+    if not len(event):
+        return True
+
+    # From here on, arrays are (open differences, the two groups).
+    groups = np.column_stack([first, second])
+    own_hits = hits[groups, event[:, None]]
+    own_sizes = sizes[groups]
+    room = room[is_open]
+    errors = np.sqrt(_variance(own_hits / own_sizes, own_sizes))
+    # The exact test would fail these too, and failing is always safe.
+    if (room <= 0.9 * normal_quantile(delta) * errors).any():
+        return False
 
     tail = _BOX_SHARE * delta / 4
-    low = np.where(
-        hits == 0, 0, special.betaincinv(np.maximum(hits, 1), sizes - hits + 1, tail)
+    misses = own_sizes - own_hits
+    low = betaincinv(own_hits.clip(1), misses + 1, tail) * (own_hits > 0)
+    high = np.where(misses > 0, betaincinv(own_hits + 1, misses.clip(1), 1 - tail), 1)
+    variance = _variance(np.clip(0.5, low, high), own_sizes)
+    bernstein = np.exp(
+        -(room**2) / (2 * variance + 2 * room / own_sizes.min(axis=1) / 3)
     )
-    high = np.where(
-        hits == sizes,
-        1,
-        special.betaincinv(hits + 1, np.maximum(sizes - hits, 1), 1 - tail),
+    closest_first = np.argsort(-bernstein)
+    return all(
+        _p_value(gap, own_hits[at], own_sizes[at], low[at], high[at]) <= level
+        for at in closest_first[bernstein[closest_first] > level]
     )
-    ceilings = high[:, None] - low
-    np.fill_diagonal(ceilings, -1)
-    bound = floor
-    for flat in np.argsort(-ceilings, axis=None):
-        pair = list(divmod(int(flat), len(sizes)))
-        refuted = float(ceilings.flat[flat])
-        if refuted <= bound:
-            break
-        # The bound so far usually covers this pair too, so it is tried first.
-        gap = bound
-        while refuted - bound > _RESOLUTION:
-            if (
-                _p_value(gap, hits[pair], sizes[pair], low[pair], high[pair]) + 4 * tail
-                <= delta
-            ):
-                refuted = gap
-            else:
-                bound = gap
-            gap = (bound + refuted) / 2
-        bound = refuted
-    return bound
+
+
+def rate_gap_bound(hits: Counts, sizes: Counts, delta: float) -> float:
+    """The least gap that `rates_are_within` shows for (groups, events) of `hits`."""
+    rates = hits / sizes[:, None]
+    failed = float(np.ptp(rates, axis=0).max())
+    margins = sampling_margin(sizes, (1 - _BOX_SHARE) * delta)
+    shown = min(1.0, failed + float(margins[~np.eye(len(sizes), dtype=bool)].max()))
+    while shown - failed > _RESOLUTION:
+        middle = (failed + shown) / 2
+        if rates_are_within(hits, sizes, middle, delta):
+            shown = middle
+        else:
+            failed = middle
+    return shown
+
+
+def _variance(rates: Floats, sizes: Counts) -> Floats:
+    return np.asarray((rates * (1 - rates) / sizes).sum(axis=1))
 
 
 def _p_value(
-    gap: float,
-    hits: NDArray[np.int64],
-    sizes: NDArray[np.int64],
-    low: Floats,
-    high: Floats,
+    gap: float, hits: Counts, sizes: Counts, low: Floats, high: Floats
 ) -> float:
-    """At least the chance of so small a difference, over all rates in the box that differ by `gap` or more."""
-    if (top := min(high[1], high[0] - gap)) < low[1]:
+    """At least the chance of so small a difference, over all rates in the box that
+    differ by `gap` or more."""
+    top = min(high[1], high[0] - gap)
+    if top < low[1]:
         return 0.0
-    # The chance rises with the second rate and falls with the first, so each cell's corner bounds the cell.
+    # The chance rises with the second rate and falls with the first, so each cell's
+    # corner bounds the cell.
     edges = np.linspace(low[1], top, _GRID_CELLS + 1)
     first, first_mass = _binomial(int(sizes[0]), np.maximum(edges[:-1] + gap, low[0]))
     second, second_mass = _binomial(int(sizes[1]), edges[1:])
     most = (hits[0] * sizes[1] + (second - hits[1]) * sizes[0]) // sizes[1]
     at_most = np.pad(first_mass.cumsum(axis=1), ((0, 0), (1, 0)))
-    inside = (
-        second_mass * at_most[:, np.clip(most - first[0] + 1, 0, len(first))]
-    ).sum(axis=1)
+    places = np.clip(most - first[0] + 1, 0, len(first))
+    inside = (second_mass * at_most[:, places]).sum(axis=1)
+    # The mass outside the listed counts is charged in full.
     return float((inside + 2 - first_mass.sum(axis=1) - second_mass.sum(axis=1)).max())
 
 
-def _binomial(size: int, rates: Floats) -> tuple[NDArray[np.int64], Floats]:
-    """The counts that hold nearly all the mass, and their (rates, counts) probabilities."""
-    from scipy import special  # Slow to load.
+def _binomial(size: int, rates: Floats) -> tuple[Counts, Floats]:
+    """The counts that hold nearly all the mass, and their (rates, counts) chances."""
+    from scipy.special import gammaln
 
     rates = rates.clip(1e-15, 1 - 1e-15)[:, None]
     reach = 5 * math.sqrt(size * float((rates * (1 - rates)).max())) + 8
-    counts = np.arange(
-        max(0, int(size * rates.min() - reach)),
-        min(size, int(size * rates.max() + reach)) + 1,
-    )
-    ways = (
-        special.gammaln(size + 1)
-        - special.gammaln(counts + 1)
-        - special.gammaln(size - counts + 1)
-    )
+    least = max(0, int(size * rates.min() - reach))
+    counts = np.arange(least, min(size, int(size * rates.max() + reach)) + 1)
+    ways = gammaln(size + 1) - gammaln(counts + 1) - gammaln(size - counts + 1)
     return counts, np.exp(
         ways + counts * np.log(rates) + (size - counts) * np.log1p(-rates)
     )
+
+
+def chance_of_wider_gap(
+    lowest: Counts, highest: Counts, sizes: Counts, gap: float
+) -> float:
+    """At least the chance that two groups' rates differ by more than `gap`, if each
+    lies between the `lowest`-th and the `highest`-th of its group's uniform draws."""
+    from scipy.special import betaincc, betaincinv, ndtr
+
+    # The k-th of n uniform draws is Beta(k, n + 1 - k).
+    shares = np.concatenate([[0], ndtr(np.linspace(-5, 5, 500)), [1]])
+    floors = betaincinv(lowest[:, None], (sizes + 1 - lowest)[:, None], shares[:-1])
+    total = 0.0
+    for group, own in enumerate(floors):
+        others = np.arange(len(sizes)) != group
+        # Each slice of the lower rate's law is charged as its lowest point is.
+        above = betaincc(
+            highest[others, None],
+            (sizes + 1 - highest)[others, None],
+            (own + gap).clip(max=1),
+        )
+        total += float((above @ np.diff(shares)).sum())
+    return total

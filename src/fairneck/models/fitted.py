@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from fairneck.certificates.certificate import Certificate
 from fairneck.certificates.issuing import issue
+from fairneck.data.attributes import Attribute, Groups
 from fairneck.data.contrasts import take_contrasts
 from fairneck.data.overlap import Sketch
 from fairneck.data.roles import ColumnTypes, Roles
@@ -18,6 +20,7 @@ from fairneck.data.schema import Schema, Table
 from fairneck.data.splits import People
 from fairneck.errors import FairneckWarning, InputError, StrayValuesWarning
 from fairneck.maths.margins import Floats
+from fairneck.models.gaussian import GaussianEncoder
 from fairneck.models.images import Painter
 from fairneck.models.noise import fresh_noise, noise_by_person, seeded_noise
 from fairneck.models.protocol import Model
@@ -51,6 +54,7 @@ class Fitted:
     rows: dict[str, int]
     collapsed: bool
     history: dict[str, Floats]
+    certifying_shares: list[float]
     options: Options = field(default_factory=Options)
 
     @property
@@ -94,7 +98,9 @@ class Fitted:
             raise InputError(
                 f"This model reads S ({attribute.name or 'unnamed'}). Pass sensitive_features=."
             )
-        return replace(table, sensitive=attribute.features(sample.sensitive))
+        return replace(
+            table, sensitive=sensitive_input(self.model, attribute, sample.sensitive)
+        )
 
     def read_new(self, sample: Sample) -> Table:
         """As `read`, with a warning if values are unlike those in fit."""
@@ -173,6 +179,21 @@ class Fitted:
             covers_probabilities=self.model.hides_scores,
             n_repeats=n_repeats,
         )
+
+
+def sensitive_input(
+    model: Model, attribute: Attribute, frame: pd.DataFrame
+) -> NDArray[np.float32]:
+    """A network reads each column of S, and a rule reads the group."""
+    if isinstance(model, GaussianEncoder):
+        return attribute.features(frame)
+    return group_indicators(attribute.groups(frame))
+
+
+def group_indicators(groups: Groups) -> NDArray[np.float32]:
+    return np.asarray(
+        groups.codes[:, None] == np.arange(len(groups.names)), dtype=np.float32
+    )
 
 
 def warn_of_drift(drift: Mapping[str, Mapping[str, int]], n_rows: int) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from fairneck.certificates.evidence import ChannelEvidence, DecisionEvidence
+from fairneck.certificates.evidence import ChannelEvidence, LevelEvidence
 from fairneck.cores import in_threads
 from fairneck.data.schema import Table
 from fairneck.maths.channel import Channel
@@ -290,8 +290,8 @@ class Probe:
     def apply(self, table: Table, noise: Noise | None = None) -> Floats:
         return softmax(self.encoder.channel(table).mean @ self.weight + self.bias)
 
-    def evidence(self, table: Table, seed: int) -> DecisionEvidence:
-        return DecisionEvidence(self.apply(table))
+    def evidence(self, table: Table, seed: int) -> LevelEvidence:
+        return LevelEvidence.of_decisions(self.apply(table))
 
     def export(self, graph: "Graph", table: "GraphTable") -> str:
         mean = self.encoder.export_mean(graph, table)

@@ -21,9 +21,7 @@ _SAME_FIELDS = {
     "Roles",
     "Features",
     "Trees",
-    "Booster",
     "Score",
-    "Scorer",
     "Architecture",
     "Sketch",
 }
@@ -52,6 +50,7 @@ def from_format_1(text: str, arrays: Arrays) -> Json:
     ](model, arrays)
     if fitted["certificate"] is not None:
         fitted["certificate"] = _certificate(fitted["certificate"], fitted["roles"])
+    fitted["certifying_shares"] = []
     del fitted["type"]
     return {"parameters": old["parameters"], "fitted": fitted | {"record": "fitted"}}
 
@@ -70,6 +69,10 @@ def _retagged(value: Any) -> Any:
         }
     elif kind == "Variable":
         record["keys"] = _with_truth_as_digits(record["keys"])
+    elif kind == "Booster":
+        record["encodings"] = None
+    elif kind == "Scorer":
+        record |= {"reads_sensitive": False, "is_routed": True}
     elif kind not in _SAME_FIELDS:
         return record
     record["record"] = record.pop("type").lower()
@@ -155,14 +158,21 @@ def _rule(rule: Json, arrays: Arrays) -> Json:
         own, remaining = np.split(
             remaining, [n_groups * n_given if limit == _ODDS else n_groups]
         )
-        prices[name] = prices.get(name, 0) + (
-            own if limit == _ODDS else np.tile(own, (n_given, 1))
+        own = own.reshape(-1, n_groups, own.shape[1])
+        prices[name] = prices.get(name, 0) + np.broadcast_to(
+            own, (n_given, *own.shape[1:])
         )
-    stored = {name: _stored(values, arrays) for name, values in prices.items()}
+    n_classes = remaining.shape[1]
+    pricing = {
+        "record": "pricing",
+        "utility": _stored(np.eye(n_classes), arrays),
+        "offset": _stored(np.zeros(n_classes), arrays),
+        "prices": {name: _stored(values, arrays) for name, values in prices.items()},
+    }
     return {
         "record": "rule",
         "scorer": rule["scorer"],
-        "prices": stored,
+        "pricing": pricing,
         "by_decision": None,
     }
 

@@ -12,12 +12,13 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pandas as pd
 import safetensors
 import safetensors.numpy
 
 from fairneck.data.schema import Table
 from fairneck.errors import InputError
-from fairneck.models.fitted import Fitted
+from fairneck.models.fitted import Fitted, sensitive_input
 from fairneck.models.migration import Arrays, from_format_1
 from fairneck.models.noise import seeded_noise
 from fairneck.models.records import FileRecord, from_record, to_record
@@ -132,8 +133,10 @@ def _try_out(fitted: Fitted) -> None:
     schema = fitted.schema
     model = fitted.model
     rng = np.random.default_rng(0)
-    sensitive = fitted.roles.sensitive
-    n_sensitive = len(sensitive.first_groups) if sensitive else 0
+    sensitive = None
+    if attribute := fitted.roles.sensitive:
+        first_group = pd.DataFrame(attribute.examples()[:1] * _TRIAL_ROWS)
+        sensitive = sensitive_input(model, attribute, first_group)
     table = Table(
         rng.standard_normal((_TRIAL_ROWS, len(schema.numbers)), dtype=np.float32),
         rng.integers(
@@ -141,7 +144,7 @@ def _try_out(fitted: Fitted) -> None:
             size=(_TRIAL_ROWS, len(schema.categories)),
             dtype=np.int32,
         ),
-        sensitive=np.zeros((_TRIAL_ROWS, n_sensitive), dtype=np.float32),
+        sensitive=sensitive,
     )
     with np.errstate(all="ignore"):
         answers = model.apply(table, seeded_noise(rng))

@@ -20,7 +20,7 @@ from fairneck.models.fitted import Fitted
 from fairneck.models.gaussian import GaussianEncoder, Layer, Probe
 from fairneck.models.images import Architecture, ImageReader, Painter
 from fairneck.models.readers import TableReader
-from fairneck.models.rule import Rule
+from fairneck.models.rule import GradedEncoder, Pricing, Rule
 from fairneck.models.scores import Booster, Score, Scorer
 from fairneck.models.trees import Trees
 
@@ -106,6 +106,7 @@ class BoosterRecord(Record, frozen=True, tag="booster"):
     weight: Array
     bias: Array
     trees: TreesRecord
+    encodings: list[Array] | None
 
 
 class ScoreRecord(Record, frozen=True, tag="score"):
@@ -119,6 +120,8 @@ class ScoreRecord(Record, frozen=True, tag="score"):
 class ScorerRecord(Record, frozen=True, tag="scorer"):
     stands_for = Scorer
     scores: list[ScoreRecord]
+    reads_sensitive: bool
+    is_routed: bool
 
 
 class LayerRecord(Record, frozen=True, tag="layer"):
@@ -148,11 +151,25 @@ class ProbeRecord(Record, frozen=True, tag="probe"):
     bias: Array
 
 
+class PricingRecord(Record, frozen=True, tag="pricing"):
+    stands_for = Pricing
+    utility: Array
+    offset: Array
+    prices: dict[str, Array]
+
+
 class RuleRecord(Record, frozen=True, tag="rule"):
     stands_for = Rule
     scorer: ScorerRecord
-    prices: dict[str, Array]
+    pricing: PricingRecord
     by_decision: Array | None
+
+
+class GradedRecord(Record, frozen=True, tag="graded"):
+    stands_for = GradedEncoder
+    scorer: ScorerRecord
+    pricing: PricingRecord
+    values: Array
 
 
 class TableReaderRecord(Record, frozen=True, tag="table"):
@@ -217,7 +234,7 @@ class FittedRecord(Record, frozen=True, tag="fitted"):
     reader: TableReaderRecord | ImageReaderRecord
     schema: SchemaRecord
     roles: RolesRecord
-    model: GaussianRecord | ProbeRecord | RuleRecord
+    model: GaussianRecord | ProbeRecord | RuleRecord | GradedRecord
     painter: PainterRecord | None
     fingerprint: str
     id_column: str | None
@@ -227,6 +244,7 @@ class FittedRecord(Record, frozen=True, tag="fitted"):
     rows: dict[str, Count]
     collapsed: bool
     history: dict[str, Array]
+    certifying_shares: list[NotNegative]
 
 
 class FileRecord(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

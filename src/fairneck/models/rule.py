@@ -1,40 +1,89 @@
-"""How a budget makes decisions."""
+"""What a budget fits when there is a target: a rule that puts each row on a level.
+
+A classifier's levels are its classes. An encoder's are the values of a graded Z.
+"""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fairneck.certificates.evidence import DecisionEvidence
+from fairneck.certificates.evidence import LevelEvidence
 from fairneck.data.schema import Table
 from fairneck.maths.margins import Floats
 from fairneck.models.protocol import Noise
-from fairneck.models.scores import TARGET, Scorer
+from fairneck.models.scores import TARGET, Scorer, Scores
 
 if TYPE_CHECKING:
     from fairneck.models.export.graph import Graph
     from fairneck.models.export.inputs import GraphTable
 
-# The width of the soft floor under probabilities. It is far below any difference that matters to a user.
+# The width of the soft floor under probabilities, far below any difference that matters.
 _SOFTNESS = 0.005
 # Below this, exp underflows.
 _LEAST_EXPONENT = -600.0
 
 
 @dataclass(frozen=True)
-class Rule:
-    """P(y | x), less a price for each cell that the row is likely to be in.
+class Pricing:
+    """Each level's worth to a row: its expected utility, less a price for each cell
+    that the row is likely to be in.
 
-    For each score of groups, `prices` is (cells, classes) in the order of `cell_probabilities`. Scores give the groups
-    away, so under a limit on attackers the probabilities are the decision's row of `by_decision`.
+    `utility` is (the target's score, levels), and `offset` is (levels,). For each score
+    of groups, `prices` is (classes or 1, groups, levels).
+    """
+
+    utility: Floats
+    offset: Floats
+    prices: dict[str, Floats]
+
+    def worth(self, scores: Scores) -> Floats:
+        """(rows, levels)."""
+        worth = scores[TARGET][:, 0] @ self.utility + self.offset
+        for name, prices in self.prices.items():
+            worth -= cell_probabilities(scores, name, len(prices)) @ prices.reshape(
+                -1, len(self.offset)
+            )
+        return np.asarray(worth)
+
+    def export(self, graph: "Graph", scores: dict[str, list[str]]) -> str:
+        (target,) = scores[TARGET]
+        worth = graph.affine(target, self.utility, self.offset)
+        for name, prices in self.prices.items():
+            for given, own in enumerate(prices):
+                cells = scores[name][given % len(scores[name])]
+                if len(prices) > 1:
+                    cells = graph("Mul", cells, graph.columns(target, [given]))
+                worth = graph("Sub", worth, graph("MatMul", cells, own))
+        return worth
+
+
+def cell_probabilities(scores: Scores, name: str, n_classes: int) -> Floats:
+    """(rows, cells): P(group | x), or P(class and group | x) class by class."""
+    cells = scores[name]
+    if n_classes > 1:
+        cells = cells * scores[TARGET][:, 0, :, None]
+    return cells.reshape(len(cells), cells.shape[1] * cells.shape[2])
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A classifier that takes the class of the highest worth.
+
+    Scores give the groups away, so under a limit on attackers the probabilities are the
+    decision's row of `by_decision`.
     """
 
     scorer: Scorer
-    prices: dict[str, Floats]
+    pricing: Pricing
     by_decision: Floats | None = None
 
     decides = True
-    reads_sensitive = False
+
+    @property
+    def reads_sensitive(self) -> bool:
+        return self.scorer.reads_sensitive
 
     @property
     def hides_scores(self) -> bool:
@@ -42,51 +91,71 @@ class Rule:
 
     @property
     def n_outputs(self) -> int:
-        return self.scorer.scores[0].width
+        return len(self.pricing.offset)
 
     def apply(self, table: Table, noise: Noise | None = None) -> Floats:
-        scores = self.scorer(table)
-        adjusted = scores[TARGET][:, 0]
-        for name, prices in self.prices.items():
-            adjusted = adjusted - cell_probabilities(scores, name) @ prices
+        return self.from_scores(self.scorer(table))
+
+    def from_scores(self, scores: Scores) -> Floats:
+        worth = self.pricing.worth(scores)
         if self.by_decision is not None:
-            return np.asarray(self.by_decision[adjusted.argmax(axis=1)])
+            return np.asarray(self.by_decision[worth.argmax(axis=1)])
         # A soft floor at zero keeps the order of the rows, which clipping would lose.
-        positive = np.logaddexp(0, np.maximum(adjusted / _SOFTNESS, _LEAST_EXPONENT))
+        positive = np.logaddexp(0, np.maximum(worth / _SOFTNESS, _LEAST_EXPONENT))
         return np.asarray(positive / positive.sum(axis=1, keepdims=True))
 
-    def evidence(self, table: Table, seed: int) -> DecisionEvidence:
-        return DecisionEvidence(self.apply(table))
+    def evidence(self, table: Table, seed: int) -> LevelEvidence:
+        return self.evidence_from(self.scorer(table))
+
+    def evidence_from(self, scores: Scores) -> LevelEvidence:
+        return LevelEvidence.of_decisions(self.from_scores(scores))
 
     def export(self, graph: "Graph", table: "GraphTable") -> str:
-        scores = self.scorer.export(graph, table)
-        (target,) = scores[TARGET]
-        adjusted = target
-        for name, prices in self.prices.items():
-            cells = scores[name]
-            if len(cells) > 1:
-                cells = [
-                    graph("Mul", each, graph.columns(target, [given]))
-                    for given, each in enumerate(cells)
-                ]
-            adjusted = graph(
-                "Sub", adjusted, graph("MatMul", graph.beside(cells), prices)
-            )
+        worth = self.pricing.export(graph, self.scorer.export(graph, table))
         if self.by_decision is not None:
             return graph(
-                "Gather",
-                self.by_decision,
-                graph("ArgMax", adjusted, axis=1, keepdims=0),
+                "Gather", self.by_decision, graph("ArgMax", worth, axis=1, keepdims=0)
             )
         positive = graph.softplus(
-            graph("Max", graph("Div", adjusted, _SOFTNESS), _LEAST_EXPONENT)
+            graph("Max", graph("Div", worth, _SOFTNESS), _LEAST_EXPONENT)
         )
         return graph("Div", positive, graph("ReduceSum", positive, [1]))
 
 
-def cell_probabilities(scores: dict[str, Floats], name: str) -> Floats:
-    """(rows, cells): P(group | x), or for a score that is given the class, P(class and group | x), class by class."""
-    groups = scores[name]
-    if groups.shape[1] > 1:
-        groups = groups * scores[TARGET][:, 0, :, None]
-    return groups.reshape(len(groups), groups.shape[1] * groups.shape[2])
+@dataclass(frozen=True)
+class GradedEncoder:
+    """Z is the row of `values` for the level of the highest worth. It has no noise."""
+
+    scorer: Scorer
+    pricing: Pricing
+    values: NDArray[np.float32]
+
+    decides = False
+    hides_scores = False
+
+    @property
+    def reads_sensitive(self) -> bool:
+        return self.scorer.reads_sensitive
+
+    @property
+    def n_outputs(self) -> int:
+        return int(self.values.shape[1])
+
+    def apply(self, table: Table, noise: Noise | None = None) -> NDArray[np.float32]:
+        return np.asarray(self.values[self.evidence(table, 0).levels])
+
+    def evidence(self, table: Table, seed: int) -> LevelEvidence:
+        return self.evidence_from(self.scorer(table))
+
+    def evidence_from(self, scores: Scores) -> LevelEvidence:
+        return LevelEvidence(
+            self.pricing.worth(scores).argmax(axis=1), len(self.values)
+        )
+
+    def export(self, graph: "Graph", table: "GraphTable") -> str:
+        worth = self.pricing.export(graph, self.scorer.export(graph, table))
+        return graph(
+            "Gather",
+            self.values.astype(np.float64),
+            graph("ArgMax", worth, axis=1, keepdims=0),
+        )

@@ -1,4 +1,4 @@
-"""Estimates of P(Y | x) and P(group | x). The best fair representation depends on x through these alone."""
+"""Estimates of P(Y | x) and P(group | x). The best fair rule depends on x through these."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from fairneck.cores import in_threads, n_threads
 from fairneck.data.schema import Table
+from fairneck.maths.margins import Floats
 from fairneck.models.features import CLIP
 from fairneck.models.trees import Trees
 
@@ -14,34 +16,47 @@ if TYPE_CHECKING:
     from fairneck.models.export.graph import Graph
     from fairneck.models.export.inputs import GraphTable
 
-Floats = NDArray[np.float64]
-
 TARGET = "target"
-# Keeps the log-odds that a network reads finite.
-_LEAST_PROBABILITY = 1e-3
+SENSITIVE = "sensitive"
 # Trees see a missing number as one below all others.
 MISSING_NUMBER = -1e7
+# Keeps the log-odds that a network reads finite.
+_LEAST_PROBABILITY = 1e-3
+# Fewer rows than the first are not worth a thread, and more than the second fill memory.
+_LEAST_ROWS = 2048
+_MOST_ROWS = 32_768
+
+Scores = dict[str, Floats]
 
 
 @dataclass(frozen=True)
 class Booster:
-    """A linear model of the numbers, and trees on its errors. Two classes share one output."""
+    """A linear model, and trees on its errors. Two classes share one output.
+
+    Each of the `encodings` is (codes, width), and turns a category into numbers. Without
+    them, the trees read the codes themselves.
+    """
 
     weight: Floats
     bias: Floats
     trees: Trees
+    encodings: list[NDArray[np.float32]] | None = None
 
-    def __call__(self, values: NDArray[np.float32]) -> Floats:
+    def __call__(
+        self, numbers: NDArray[np.float32], codes: NDArray[np.int32]
+    ) -> Floats:
+        values = booster_inputs(numbers, codes, self.encodings)
         raw: Floats = self.bias + self.trees(values)
         return (
             raw
-            + linear_inputs(values, len(self.weight)).astype(np.float64) @ self.weight
+            + linear_inputs(values[:, : len(self.weight)]).astype(np.float64)
+            @ self.weight
         )
 
 
 @dataclass(frozen=True)
 class Score:
-    """One booster per fold. With `n_given_classes`, the score is of P(group | x, y) for each class y."""
+    """The average of some boosters. With `n_given_classes`, it is of P(group | x, y)."""
 
     name: str
     is_continuous: bool
@@ -53,53 +68,63 @@ class Score:
         """The classes, or 1 for a number."""
         return 1 if self.is_continuous else max(2, self.boosters[0].trees.n_outputs)
 
-    def __call__(self, table: Table, folds: NDArray[np.intp]) -> Floats:
-        """(rows, given classes or 1, classes). A continuous target gives its standardised mean instead."""
-        width = self.boosters[0].trees.n_outputs
-        raw = np.empty((len(table), max(1, self.n_given_classes), width))
-        for fold in np.unique(folds):
-            rows = np.flatnonzero(folds == fold)
-            for given in range(raw.shape[1]):
-                values = booster_inputs(
-                    table.take(rows), np.full(len(rows), given), self.n_given_classes
-                )
-                raw[rows, given] = self.boosters[fold](values)
+    def __call__(self, table: Table, folds: NDArray[np.intp] | None) -> Floats:
+        """(rows, given classes or 1, classes). A continuous target gives its mean.
+
+        With `folds`, each row is scored by that one booster alone.
+        """
+        n_outputs = self.boosters[0].trees.n_outputs
+        raw = np.zeros((len(table), max(1, self.n_given_classes), n_outputs))
+        for given in range(raw.shape[1]):
+            numbers = score_numbers(
+                table, np.full(len(table), given), self.n_given_classes
+            )
+            for fold, booster in enumerate(self.boosters):
+                if folds is None:
+                    raw[:, given] += booster(numbers, table.codes) / len(self.boosters)
+                elif len(rows := np.flatnonzero(folds == fold)):
+                    raw[rows, given] = booster(numbers[rows], table.codes[rows])
         if self.is_continuous:
             return raw
-        return softmax(np.concatenate([0 * raw, raw], axis=-1) if width == 1 else raw)
+        return softmax(
+            np.concatenate([0 * raw, raw], axis=-1) if n_outputs == 1 else raw
+        )
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """A hash of each row picks the fold whose boosters score it, and those never saw that row.
+    """The target's score comes first.
 
-    So fitted rows and new rows are scored alike, and a limit that holds for one holds for the other.
+    One that `reads_sensitive` is given each row's group, which then is its own score.
+    One that `is_routed`, as in format 1, lets a hash of the row pick a single booster.
     """
 
     scores: list[Score]
+    reads_sensitive: bool = False
+    is_routed: bool = False
 
-    @property
-    def n_folds(self) -> int:
-        return len(self.scores[0].boosters)
+    def __call__(self, table: Table, folds: NDArray[np.intp] | None = None) -> Scores:
+        if self.is_routed:
+            folds = (table.routes() % len(self.scores[0].boosters)).astype(np.intp)
 
-    def __call__(
-        self, table: Table, folds: NDArray[np.intp] | None = None
-    ) -> dict[str, Floats]:
-        folds = fold_of(table, self.n_folds) if folds is None else folds
-        return {score.name: score(table, folds) for score in self.scores}
+        def score_rows(rows: slice) -> list[Floats]:
+            return [
+                score(table.take(rows), None if folds is None else folds[rows])
+                for score in self.scores
+            ]
 
-    def features(
-        self, table: Table, folds: NDArray[np.intp] | None = None
-    ) -> NDArray[np.float32]:
-        """The scores as a network's input: probabilities and log-odds, both of about unit scale."""
-        parts = []
-        for score, values in zip(self.scores, self(table, folds).values(), strict=True):
-            if not score.is_continuous:
-                values = values[..., 1:] if score.width == 2 else values
-                odds = (values + _LEAST_PROBABILITY) / (1 + _LEAST_PROBABILITY - values)
-                values = np.concatenate([4 * values - 2, np.log(odds) / 2], axis=-1)
-            parts.append(values.reshape(len(values), values.shape[1] * values.shape[2]))
-        return np.hstack(parts).astype(np.float32)
+        step = int(np.clip(-(-len(table) // n_threads()), _LEAST_ROWS, _MOST_ROWS))
+        parts = in_threads(
+            score_rows,
+            [slice(at, at + step) for at in range(0, max(1, len(table)), step)],
+        )
+        scores = {
+            score.name: np.concatenate([part[at] for part in parts])
+            for at, score in enumerate(self.scores)
+        }
+        if self.reads_sensitive and table.sensitive is not None:
+            scores[SENSITIVE] = table.sensitive[:, None].astype(np.float64)
+        return scores
 
     def export(self, graph: "Graph", table: "GraphTable") -> dict[str, list[str]]:
         """Each score's float64 (rows, classes), once for each given class."""
@@ -108,6 +133,17 @@ class Scorer:
         )  # It needs the onnx extra.
 
         return export_scores(graph, self, table)
+
+    def features(self, table: Table) -> NDArray[np.float32]:
+        """The input of a format 1 encoder: probabilities and log-odds, of about unit scale."""
+        parts = []
+        for score, values in zip(self.scores, self(table).values(), strict=True):
+            if not score.is_continuous:
+                values = values[..., 1:] if score.width == 2 else values
+                odds = (values + _LEAST_PROBABILITY) / (1 + _LEAST_PROBABILITY - values)
+                values = np.concatenate([4 * values - 2, np.log(odds) / 2], axis=-1)
+            parts.append(values.reshape(len(values), values.shape[1] * values.shape[2]))
+        return np.hstack(parts).astype(np.float32)
 
     def export_features(self, graph: "Graph", table: "GraphTable") -> list[str]:
         parts = []
@@ -137,23 +173,32 @@ def softmax(logits: Floats) -> Floats:
     return np.asarray(shares / shares.sum(axis=-1, keepdims=True))
 
 
-def fold_of(table: Table, n_folds: int) -> NDArray[np.intp]:
-    return (table.routes() % n_folds).astype(np.intp)
+def score_numbers(
+    table: Table, given: NDArray[np.int64], n_given_classes: int
+) -> NDArray[np.float32]:
+    """The given class as indicators, then the numbers, then the group if it is read."""
+    parts = [
+        given[:, None] == np.arange(n_given_classes),
+        np.where(np.isnan(table.numbers), np.float32(MISSING_NUMBER), table.numbers),
+    ]
+    if table.sensitive is not None:
+        parts.append(table.sensitive)
+    return np.hstack(parts, dtype=np.float32)
 
 
 def booster_inputs(
-    table: Table, given: NDArray[np.int64], n_given_classes: int
+    numbers: NDArray[np.float32],
+    codes: NDArray[np.int32],
+    encodings: list[NDArray[np.float32]] | None,
 ) -> NDArray[np.float32]:
-    """The given class as indicators, then the numbers, then the category codes."""
-    numbers = np.where(
-        np.isnan(table.numbers), np.float32(MISSING_NUMBER), table.numbers
-    )
-    return np.hstack(
-        [given[:, None] == np.arange(n_given_classes), numbers, table.codes],
-        dtype=np.float32,
-    )
+    if encodings is None:
+        return np.hstack([numbers, codes], dtype=np.float32)
+    encoded = [
+        encoding.take(column, axis=0)
+        for encoding, column in zip(encodings, codes.T, strict=True)
+    ]
+    return np.hstack([numbers, *encoded]) if encoded else numbers
 
 
-def linear_inputs(values: NDArray[np.float32], n_numbers: int) -> NDArray[np.float32]:
-    numbers = values[:, :n_numbers]
-    return np.where(numbers == MISSING_NUMBER, np.float32(0), numbers.clip(-CLIP, CLIP))
+def linear_inputs(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.where(values == MISSING_NUMBER, np.float32(0), values.clip(-CLIP, CLIP))

@@ -1,106 +1,160 @@
-"""Boosted trees as plain arrays: they load without running code, and no traversal can go astray."""
+"""Boosted trees as plain arrays, which load without running code."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+# A tree's leaves are the bits of one uint16.
 MAX_LEAVES = 16
-_BLOCK = 1 << 18
+# So many values at a time stay in cache.
+_BLOCK = 1 << 17
+# Up to this many features, a look-up for each is quicker than making each test.
+_MOST_TABLED_FEATURES = 64
+
+Bits = NDArray[np.uint16]
 
 
 @dataclass(frozen=True)
 class Trees:
     """Each array is (trees, MAX_LEAVES). Tree t adds to output t % n_outputs.
 
-    Test j holds when low < x[feature] <= high, and then rules out the leaves whose bits are set in
-    `rules_out`: those of its other branch. A row ends in the first leaf that is left.
+    Test j holds when low < x[feature] <= high, and then rules out the leaves whose bits
+    are set in `rules_out`: those of its other branch. A row ends in the first leaf that
+    is left (the QuickScorer method of Lucchese et al., 2015).
     """
 
     feature: NDArray[np.int32]
     low: NDArray[np.float32]
     high: NDArray[np.float32]
-    rules_out: NDArray[np.uint16]
+    rules_out: Bits
     leaf_value: NDArray[np.float32]
     n_outputs: int
 
     @classmethod
-    def from_lightgbm(cls, dump: dict[str, Any]) -> Self:
-        """Category splits must be one against the rest, and no value missing."""
-        shape = (len(dump["tree_info"]), MAX_LEAVES)
-        dtypes = (np.int32, np.float32, np.float32, np.uint16, np.float32)
-        arrays: list[NDArray[Any]] = [np.zeros(shape, dtype) for dtype in dtypes]
-        trees = cls(*arrays, n_outputs=dump["num_tree_per_iteration"])  # type: ignore[misc, arg-type]
-        for tree, entry in enumerate(dump["tree_info"]):
-            trees._add(tree, entry["tree_structure"], first_leaf=0)
-        return trees
-
-    def _add(self, tree: int, node: dict[str, Any], first_leaf: int) -> int:
-        """Store the subtree, and return the number of the leaf after its last."""
-        if "leaf_value" in node:
-            self.leaf_value[tree, first_leaf] = node["leaf_value"]
-            return first_leaf + 1
-        threshold = float(node["threshold"])
-        if node["decision_type"] == "==":
-            low, high, otherwise, then = (
-                threshold - 0.5,
-                threshold + 0.5,
-                "right_child",
-                "left_child",
+    def from_lightgbm(cls, text: str, n_outputs: int) -> Self:
+        """From a model's text, which may be empty. It must split on numbers alone."""
+        parts = text.partition("\nend of trees")[0].split("\nTree=")[1:]
+        shape = (len(parts), MAX_LEAVES)
+        feature = np.zeros(shape, np.int32)
+        threshold = np.zeros(shape)
+        rules_out = np.zeros(shape, np.uint16)
+        leaf_value = np.zeros(shape, np.float32)
+        for tree, part in enumerate(parts):
+            entries = dict(line.split("=") for line in part.splitlines() if "=" in line)
+            tests, leaves = _in_order(
+                {name: values.split() for name, values in entries.items()}
             )
-        else:
-            low, high, otherwise, then = threshold, np.inf, "left_child", "right_child"
-        middle = self._add(tree, node[otherwise], first_leaf)
-        test = (tree, middle - 1)
-        self.feature[test], self.low[test], self.high[test] = (
-            node["split_feature"],
-            _round_down(low),
-            high,
+            leaf_value[tree, : len(leaves)] = leaves
+            if tests:
+                used = (tree, slice(len(tests)))
+                feature[used], threshold[used], rules_out[used] = zip(
+                    *tests, strict=True
+                )
+        # This is the float32 with which every float32 compares as with the threshold.
+        low = threshold.astype(np.float32)
+        low = np.where(low <= threshold, low, np.nextafter(low, np.float32(-np.inf)))
+        return cls(
+            feature,
+            low,
+            np.full(shape, np.inf, np.float32),
+            rules_out,
+            leaf_value,
+            n_outputs,
         )
-        self.rules_out[test] = (1 << middle) - (1 << first_leaf)
-        return self._add(tree, node[then], middle)
 
     def __call__(self, values: NDArray[np.float32]) -> NDArray[np.float64]:
         """From (rows, features) to (rows, outputs)."""
-        n_tests = int(self.rules_out.any(axis=0).sum())
-        scores = np.zeros((self.n_outputs, len(values)))
-        n_rows = min(len(values), 4096) or 1
-        n_trees = (
-            max(1, _BLOCK // (n_rows * max(1, n_tests) * self.n_outputs))
-            * self.n_outputs
+        n_trees = len(self.feature)
+        scores = np.zeros((len(values), self.n_outputs))
+        if not n_trees:
+            return scores
+        first_leaves = MAX_LEAVES * np.arange(n_trees)
+        tables = self._tables
+        bins = [
+            table.edges.searchsorted(values[:, table.feature]) for table in tables or ()
+        ]
+        step = max(1, _BLOCK // n_trees)
+        for start in range(0, len(values), step):
+            rows = slice(start, start + step)
+            if tables is None:
+                gone = self._ruled_out(values[rows])
+            else:
+                gone = np.zeros((len(values[rows]), n_trees), np.uint16)
+                for table, own in zip(tables, bins, strict=True):
+                    gone |= table.rules_out.take(own[rows], axis=0)
+            leaves = np.bitwise_count(gone & ~(gone + 1)) + first_leaves
+            reached = self.leaf_value.take(leaves).reshape(
+                len(gone), -1, self.n_outputs
+            )
+            scores[rows] = reached.sum(axis=1, dtype=np.float64)
+        return scores
+
+    def _ruled_out(self, values: NDArray[np.float32]) -> Bits:
+        """(rows, trees)."""
+        columns = np.ascontiguousarray(values.T)
+        gone = np.zeros((len(self.feature), len(values)), np.uint16)
+        for test in np.flatnonzero(self.rules_out.any(axis=0)):
+            tested = columns[self.feature[:, test]]
+            holds = (tested > self.low[:, test, None]) & (
+                tested <= self.high[:, test, None]
+            )
+            gone |= holds * self.rules_out[:, test, None]
+        return np.ascontiguousarray(gone.T)
+
+    @cached_property
+    def _tables(self) -> list["_Table"] | None:
+        features = np.unique(self.feature[self.rules_out > 0])
+        if len(features) > _MOST_TABLED_FEATURES:
+            return None
+        return [self._table(int(feature)) for feature in features]
+
+    def _table(self, feature: int) -> "_Table":
+        tests = np.nonzero((self.feature == feature) & (self.rules_out > 0))
+        low, high = self.low[tests], self.high[tests]
+        edges = np.unique(np.concatenate([low, high, np.full(1, np.inf, np.float32)]))
+        # A bin's values all pass the same tests as its upper edge does.
+        bits = ((edges[:, None] > low) & (edges[:, None] <= high)) * self.rules_out[
+            tests
+        ]
+        trees, starts = np.unique(tests[0], return_index=True)
+        rules_out = np.zeros((len(edges), len(self.feature)), np.uint16)
+        rules_out[:, trees] = np.bitwise_or.reduceat(bits, starts, axis=1)
+        return _Table(feature, edges, rules_out)
+
+
+@dataclass(frozen=True)
+class _Table:
+    """What one feature's tests rule out, as (bins, trees). `edges` are the bins' tops."""
+
+    feature: int
+    edges: NDArray[np.float32]
+    rules_out: Bits
+
+
+def _in_order(tree: dict[str, list[str]]) -> tuple[list[tuple[Any, ...]], list[float]]:
+    """The tests, as (feature, threshold, leaves ruled out), and leaves, left to right."""
+    tests: list[tuple[Any, ...]] = []
+    leaves: list[float] = []
+
+    def visit(node: int) -> None:
+        # LightGBM numbers a leaf as its complement.
+        if node < 0:
+            leaves.append(float(tree["leaf_value"][~node]))
+            return
+        first_leaf = len(leaves)
+        visit(int(tree["left_child"][node]))
+        left_leaves = (1 << len(leaves)) - (1 << first_leaf)
+        tests.append(
+            (
+                int(tree["split_feature"][node]),
+                float(tree["threshold"][node]),
+                left_leaves,
+            )
         )
-        for start in range(0, len(values), n_rows):
-            columns = np.ascontiguousarray(values[start : start + n_rows].T)
-            for first in range(0, len(self.feature), n_trees):
-                tests = (slice(first, first + n_trees), slice(n_tests))
-                tested = columns[self.feature[tests]]
-                holds = (tested > self.low[*tests, None]) & (
-                    tested <= self.high[*tests, None]
-                )
-                gone = np.bitwise_or.reduce(
-                    holds * self.rules_out[*tests, None], axis=1
-                )
-                leaves = (
-                    np.bitwise_count(gone & ~(gone + 1))
-                    + MAX_LEAVES * np.arange(len(gone))[:, None]
-                )
-                reached = (
-                    self.leaf_value[tests[0]]
-                    .take(leaves)
-                    .reshape(-1, self.n_outputs, columns.shape[1])
-                )
-                scores[:, start : start + n_rows] += reached.sum(
-                    axis=0, dtype=np.float64
-                )
-        return scores.T
+        visit(int(tree["right_child"][node]))
 
-
-def _round_down(threshold: float) -> np.float32:
-    """The float32 with which every float32 compares as it does with `threshold`."""
-    nearest = np.float32(threshold)
-    return (
-        nearest
-        if float(nearest) <= threshold
-        else np.nextafter(nearest, np.float32(-np.inf))
-    )
+    visit(0 if len(tree["leaf_value"]) > 1 else -1)
+    return tests, leaves

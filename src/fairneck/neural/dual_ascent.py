@@ -1,4 +1,4 @@
-"""Find each member's leak weights during training, by dual ascent towards its own aim."""
+"""Find each member's leak weights during training, by dual ascent towards its aim."""
 
 from dataclasses import dataclass
 
@@ -14,18 +14,26 @@ from fairneck.neural.loop import LEAK_RAMP
 from fairneck.neural.loss import Loss
 from fairneck.neural.stack import Stack
 
+# The weights move this many times in a run, by a ratio to the power of the gain.
 _UPDATES = 24
 _GAIN = 0.6
+_MOST_RATIO = 3
+# The last tenth of the steps settles with the weights fixed.
+_LAST_UPDATE = 0.9
+# An aim that cannot be met must not push a weight up until Z collapses.
 _MOST_GROWTH = 6.0
-_GAUGE_ROWS = 24_000
-_GAUGE_DRAWS = 192
+# A forecast runs many times, so it is kept small.
+_FORECAST_ROWS = 24_000
+_FORECAST_DRAWS = 192
+_LEAST_DRAWS = 16
 
 
 @dataclass(frozen=True)
-class Gauge:
-    """Foresees the distances that the certifying rows will show, chance included, on as many other rows.
+class Forecast:
+    """The distances that the certifying rows will show, judged on as many other rows.
 
-    `members` lists each stratum's groups as positions in `inputs`; `sizes` (strata, groups) says how many to draw.
+    `members` lists each stratum's groups as positions in `inputs`. `sizes`, as (strata,
+    groups), says how many to draw.
     """
 
     inputs: Tensor
@@ -33,62 +41,57 @@ class Gauge:
     sizes: Floats
 
     def __call__(
-        self, stack: Stack, rng: np.random.Generator, n_draws: int = _GAUGE_DRAWS
+        self, stack: Stack, rng: np.random.Generator, n_draws: int = _FORECAST_DRAWS
     ) -> Floats:
         """(models, strata, groups, groups), with zero for a pair that lacks rows."""
         n_strata, n_groups = self.sizes.shape
-        counts = np.ceil(
-            self.sizes.clip(1, _GAUGE_ROWS / min(n_groups * n_strata, 4))
-        ).astype(int)
+        most_rows = _FORECAST_ROWS / min(n_groups * n_strata, 4)
+        counts = np.ceil(self.sizes.clip(1, most_rows)).astype(int)
         distances = np.zeros((len(stack), n_strata, n_groups, n_groups))
         for stratum, members in enumerate(self.members):
             present = np.flatnonzero([len(rows) for rows in members])
-            if len(present) > 1:
-                drawn = [
-                    rng.permutation(members[group])[: counts[stratum, group]]
-                    for group in present
-                ]
-                channels = [
-                    stack.encode(self.inputs[torch.from_numpy(rows)]).to_numpy()
-                    for rows in drawn
-                ]
-                found = separation(
-                    channels, max(16, n_draws // len(present)), rng
-                ).total_variation
-                distances[:, stratum, present[:, None], present] = found
+            if len(present) < 2:
+                continue
+            channels = []
+            for group in present:
+                rows = rng.permutation(members[group])[: counts[stratum, group]]
+                inputs = self.inputs[torch.from_numpy(rows)]
+                channels.append(stack.encode(inputs).to_numpy())
+            draws = max(_LEAST_DRAWS, n_draws // len(present))
+            found = separation(channels, draws, rng).total_variation
+            distances[:, stratum, present[:, None], present] = found
         return np.nan_to_num(distances, nan=1)
 
 
-class Steering:
-    """Raises a weight while its field's distance is above the member's aim, and lowers it while below."""
+class DualAscent:
+    """Raises a weight while its distance is above the aim, and else lowers it."""
 
     def __init__(
         self,
-        gauges: dict[Criterion, Gauge],
+        forecasts: dict[Criterion, Forecast],
         aims: dict[Criterion, Floats],
         loss: Loss,
-        seed: int,
+        rng: np.random.Generator,
     ) -> None:
-        """Each field's aims are (models, strata, groups, groups)."""
-        self.gauges, self.aims = gauges, aims
-        self.rng = np.random.default_rng(seed)
+        """Each criterion's aims are (models, strata, groups, groups)."""
+        self.forecasts = forecasts
+        self.aims = aims
+        self.rng = rng
         self.first_weights = loss.leak_weights.clone()
 
     def __call__(
         self, step: int, n_steps: int, stack: Stack, loss: Loss, active: list[int]
     ) -> None:
         done = step / n_steps
-        if step % max(1, n_steps // _UPDATES) or not LEAK_RAMP < done < 0.9:
+        if step % max(1, n_steps // _UPDATES) or not LEAK_RAMP < done < _LAST_UPDATE:
             return
-        ratios = [
-            (self.gauges[field](stack, self.rng) / self.aims[field][active]).max(
-                axis=(1, 2, 3)
-            )
-            for field in loss.contrasts
-        ]
-        # The gain falls with the learning rate, so that the gauge's noise averages out.
-        factors = np.column_stack(ratios).clip(1 / 3, 3) ** (
-            _GAIN * min(1, 2 - 2 * done)
-        )
+        ratios = []
+        for criterion in loss.contrasts:
+            distances = self.forecasts[criterion](stack, self.rng)
+            aims = self.aims[criterion][active]
+            ratios.append((distances / aims).max(axis=(1, 2, 3)))
+        # The gain falls with the learning rate, so that chance averages out.
+        gain = _GAIN * min(1, 2 - 2 * done)
+        factors = np.column_stack(ratios).clip(1 / _MOST_RATIO, _MOST_RATIO) ** gain
         weights = loss.leak_weights * torch.from_numpy(factors).to(loss.leak_weights)
         loss.leak_weights = weights.minimum(_MOST_GROWTH * self.first_weights[active])

@@ -137,7 +137,7 @@ def output_of(fitted: Fitted, parts: list[Sample], seed: int) -> Any:
 
 
 def _rows_kept_aside(estimator: FairEstimator, fitted: Fitted, own: Sample) -> Rows:
-    rows: Rows = getattr(estimator, "certifying_rows_", np.empty(0, dtype=np.intp))
+    rows: Rows = getattr(estimator, "representative_rows_", np.empty(0, dtype=np.intp))
     if not len(rows) or len(own) != fitted.rows["given"]:
         raise InputError(
             "There are no held-out rows to score on. Pass test=, or fit these rows "

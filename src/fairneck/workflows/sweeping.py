@@ -17,7 +17,7 @@ from fairneck.data.sample import Sample
 from fairneck.errors import BudgetError, InputError
 from fairneck.estimators.base import FairEstimator, adopt, fitter_for
 from fairneck.estimators.checks import objective_for
-from fairneck.estimators.fitting import Fitter, Outcome, certifying_rows
+from fairneck.estimators.fitting import Fitter, Outcome
 from fairneck.estimators.loading import load
 from fairneck.models.fitted import Fitted
 from fairneck.models.readers import TableReader
@@ -130,9 +130,7 @@ def sweep(
     done = {at for at, path in enumerate(paths) if path.exists()}
     for at in done:
         fitted = load(paths[at]).fitted_
-        adopt(
-            members[at], Outcome(with_reader(fitted), certifying_rows(fitted, sample))
-        )
+        adopt(members[at], Outcome.resumed(with_reader(fitted), sample))
     waiting = [at for at in range(len(members)) if at not in done]
     # Any member with a certificate of its own may be the one that is picked, so they
     # all share the error.

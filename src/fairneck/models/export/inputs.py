@@ -128,6 +128,35 @@ def read_attribute(graph: Graph, attribute: Attribute) -> list[str]:
     return parts
 
 
+def read_groups(graph: Graph, attribute: Attribute) -> list[str]:
+    """`group_indicators`, as one float32 part."""
+    indicators = None
+    for at, variable in enumerate(attribute.variables):
+        name = variable.name or f"sensitive{at}"
+        n_labels = len(variable.keys)
+        if variable.edges is None:
+            spellings = {str(label): code for code, label in enumerate(variable.labels)}
+            codes = _codes(graph, name, variable.keys, spellings)
+        else:
+            values = graph.as_column(graph.input(name, np.float64))
+            passed = graph.cast(graph("Greater", values, variable.edges), np.int64)
+            codes = graph(
+                "Where",
+                graph("IsNaN", values),
+                n_labels,
+                graph("ReduceSum", passed, [1]),
+            )
+        # Here a value that is not known has the code after the last.
+        wanted = [
+            combination[at] % (n_labels + 1) for combination in attribute.combinations
+        ]
+        matches = graph.cast(graph("Equal", codes, wanted), np.float32)
+        indicators = (
+            matches if indicators is None else graph("Mul", indicators, matches)
+        )
+    return [str(indicators)]
+
+
 def fold(graph: Graph, table: GraphTable, n_folds: int) -> str:
     """`scores.fold_of`, as int64 (rows, 1)."""
     integers, width = list(table.codes), table.n_numbers + len(table.codes)

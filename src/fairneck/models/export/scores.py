@@ -8,85 +8,98 @@ import numpy as np
 from fairneck.models.export.graph import Graph
 from fairneck.models.export.inputs import GraphTable, fold
 from fairneck.models.features import CLIP
-from fairneck.models.scores import MISSING_NUMBER, Booster, Scorer
+from fairneck.models.scores import MISSING_NUMBER, SENSITIVE, Booster, Scorer
 from fairneck.models.trees import Trees
 
 
 def export_scores(
     graph: Graph, scorer: Scorer, table: GraphTable
 ) -> dict[str, list[str]]:
-    """Each score's float64 (rows, classes), once per given class."""
-    folds = fold(graph, table, scorer.n_folds)
-    numbers = [] if table.numbers is None else [table.numbers]
-    rest = [graph.cast(each, np.float32) for each in (*table.codes, folds)]
-    zero = graph("Mul", rest[-1], np.float32(0))
+    """`Scorer.__call__`: each score's float64 (rows, classes), for each given class."""
+    numbers = (
+        [] if table.numbers is None else [graph.filled(table.numbers, MISSING_NUMBER)]
+    )
+    numbers += table.sensitive if scorer.reads_sensitive else []
+    first = graph.columns([*numbers, *table.codes][0], [0])
+    zeros = graph("Mul", graph.cast(first, np.float32), np.float32(0))
+    folds = (
+        fold(graph, table, len(scorer.scores[0].boosters)) if scorer.is_routed else None
+    )
     result = defaultdict(list)
     for score in scorer.scores:
-        n_given, width = score.n_given_classes, score.boosters[0].trees.n_outputs
-        for given in range(max(1, n_given)):
-            indicators = (
-                [graph("Add", zero, np.eye(n_given, dtype=np.float32)[given])]
-                if n_given
-                else []
+        for indicators in (
+            np.eye(score.n_given_classes, dtype=np.float32)
+            if score.n_given_classes
+            else [None]
+        ):
+            given = [] if indicators is None else [graph("Add", zeros, indicators)]
+            parts = []
+            for at, booster in enumerate(score.boosters):
+                raw = _booster(graph, booster, given + numbers, table.codes, zeros)
+                share: Any = 1 / len(score.boosters)
+                if folds is not None:
+                    share = graph.cast(graph("Equal", folds, at), np.float64)
+                parts.append(graph("Mul", raw, share))
+            raw = graph("Sum", *parts)
+            if score.boosters[0].trees.n_outputs == 1 and not score.is_continuous:
+                raw = graph("Mul", raw, [0.0, 1.0])
+            result[score.name].append(
+                raw if score.is_continuous else graph("Softmax", raw, axis=1)
             )
-            values = graph.beside(
-                [
-                    *indicators,
-                    *(graph.filled(each, MISSING_NUMBER) for each in numbers),
-                    *rest,
-                ]
-            )
-            raw = _trees(
-                graph,
-                score.boosters,
-                values,
-                fold_column=n_given + table.n_numbers + len(table.codes),
-            )
-            # All folds' linear models are one product, from which each row picks its own.
-            weight, bias = (
-                np.concatenate(each, axis=-1)
-                for each in zip(
-                    *((b.weight, b.bias) for b in score.boosters), strict=True
-                )
-            )
-            if len(weight):
-                linear = graph.beside(
-                    [*indicators, *(graph.filled(each, 0) for each in numbers)]
-                )
-                every = graph.affine(
-                    graph("Clip", graph.cast(linear, np.float64), -CLIP, CLIP),
-                    weight,
-                    bias,
-                )
-            else:
-                every = graph("Add", graph.cast(zero, np.float64), bias)
-            own = graph(
-                "Add", graph("Mul", folds, width), np.arange(width, dtype=np.int64)
-            )
-            raw = graph("Add", raw, graph("GatherElements", every, own, axis=1))
-            if not score.is_continuous:
-                raw = graph(
-                    "Softmax",
-                    graph("Mul", raw, [0.0, 1.0]) if width == 1 else raw,
-                    axis=1,
-                )
-            result[score.name].append(raw)
+    if scorer.reads_sensitive:
+        result[SENSITIVE] = [graph.cast(graph.beside(table.sensitive), np.float64)]
     return result
 
 
+def _booster(
+    graph: Graph, booster: Booster, numbers: list[str], codes: list[str], zeros: str
+) -> str:
+    if booster.encodings is None:
+        categories = [graph.cast(each, np.float32) for each in codes]
+    else:
+        categories = [
+            graph("Flatten", graph("Gather", encoding, each))
+            for encoding, each in zip(booster.encodings, codes, strict=True)
+        ]
+    values = graph.beside(numbers + categories)
+    raw = graph("Add", graph.cast(zeros, np.float64), booster.bias)
+    if len(booster.weight):
+        linear = graph.cast(
+            graph.columns(values, range(len(booster.weight))), np.float64
+        )
+        linear = graph(
+            "Where",
+            graph("Equal", linear, MISSING_NUMBER),
+            0.0,
+            graph("Clip", linear, -CLIP, CLIP),
+        )
+        raw = graph.affine(linear, booster.weight, booster.bias)
+    if len(booster.trees.feature):
+        ensemble = _Ensemble()
+        for index in range(len(booster.trees.feature)):
+            ensemble.add_tree(booster.trees, index)
+        trees = graph(
+            "TreeEnsembleRegressor",
+            values,
+            n_targets=booster.trees.n_outputs,
+            **ensemble.lists,
+        )
+        raw = graph("Add", raw, graph.cast(trees, np.float64))
+    return raw
+
+
 class _Ensemble:
-    """The attribute lists of ONNX's TreeEnsembleRegressor. Each tree's root asks whether the row is in its fold."""
+    """The attribute lists of ONNX's TreeEnsembleRegressor."""
 
     def __init__(self) -> None:
         self.lists: dict[str, list[Any]] = defaultdict(list)
         self.tree, self.n_nodes = -1, 0
 
-    def add_tree(self, trees: Trees, index: int, fold_test: tuple[int, int]) -> None:
-        self.tree, self.n_nodes = self.tree + 1, 0
-        root = self._node("BRANCH_EQ", *fold_test)
-        n_leaves = np.count_nonzero(trees.rules_out[index]) + 1
-        self._link(
-            root, self._subtree(trees, index, 0, int(n_leaves)), self._leaf(0, 0.0)
+    def add_tree(self, trees: Trees, index: int) -> None:
+        self.tree += 1
+        self.n_nodes = 0
+        self._subtree(
+            trees, index, 0, int(np.count_nonzero(trees.rules_out[index])) + 1
         )
 
     def _subtree(self, trees: Trees, index: int, first: int, end: int) -> int:
@@ -144,21 +157,3 @@ class _Ensemble:
     def _link(self, node: int, if_true: int, if_false: int) -> None:
         self.lists["nodes_truenodeids"][node - self.n_nodes] = if_true
         self.lists["nodes_falsenodeids"][node - self.n_nodes] = if_false
-
-
-def _trees(graph: Graph, boosters: list[Booster], values: str, fold_column: int) -> str:
-    ensemble = _Ensemble()
-    for own_fold, booster in enumerate(boosters):
-        for index in range(len(booster.trees.feature)):
-            ensemble.add_tree(booster.trees, index, (fold_column, own_fold))
-    if not ensemble.lists:
-        return graph("Identity", 0.0)
-    return graph.cast(
-        graph(
-            "TreeEnsembleRegressor",
-            values,
-            n_targets=boosters[0].trees.n_outputs,
-            **ensemble.lists,
-        ),
-        np.float64,
-    )

@@ -9,8 +9,9 @@ import numpy as np
 from fairneck.errors import InputError
 from fairneck.io.atomic import replace_together
 from fairneck.models.export.graph import Graph
-from fairneck.models.export.inputs import read_attribute
+from fairneck.models.export.inputs import read_attribute, read_groups
 from fairneck.models.fitted import Fitted
+from fairneck.models.gaussian import GaussianEncoder
 
 
 def write_onnx(fitted: Fitted, path: Path) -> None:
@@ -18,7 +19,8 @@ def write_onnx(fitted: Fitted, path: Path) -> None:
     model = fitted.model
     table = fitted.reader.export(graph, fitted.schema)
     if model.reads_sensitive and fitted.roles.sensitive:
-        table = replace(table, sensitive=read_attribute(graph, fitted.roles.sensitive))
+        read = read_attribute if isinstance(model, GaussianEncoder) else read_groups
+        table = replace(table, sensitive=read(graph, fitted.roles.sensitive))
     result = model.export(graph, table)
     if model.decides:
         classes = fitted.classes

@@ -1,0 +1,78 @@
+"""When a classifier of two classes may read S, cut each group's certifying scores.
+
+The share of a group above the k-th highest of n scores is Beta(k, n + 1 - k), whatever
+the scores are. So the ranks can be chosen beforehand, and there is no test to fail.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairneck.data.contrasts import Contrast
+from fairneck.maths.margins import Counts, Floats, chance_of_wider_gap, normal_quantile
+
+# Ties are allowed for among scores in this range, where cuts fall.
+_MIDDLE = (0.15, 0.85)
+# Ties that blur a rank by more than this many standard errors cost more than a test.
+_MOST_BLUR = 0.25
+
+
+@dataclass(frozen=True)
+class Cutter:
+    """A cut cannot part equal scores, so in each group it may fall anywhere in a
+    window of ranks. `sizes` are the groups' certifying rows."""
+
+    sizes: Counts
+    windows: Counts
+
+    @classmethod
+    def of(cls, scores: Floats, contrast: Contrast, sizes: Counts) -> Self | None:
+        """From the scores of fitted rows. None if too many of them are tied."""
+        tied = np.zeros(len(sizes))
+        for group, rows in enumerate(contrast.members()[0]):
+            own = scores[rows]
+            counts = np.unique(
+                own[(own > _MIDDLE[0]) & (own < _MIDDLE[1])], return_counts=True
+            )[1]
+            tied[group] = (counts.max(initial=1) - 1) / len(rows) * sizes[group]
+        windows = 2 + np.ceil(tied + 2 * np.sqrt(tied)).astype(np.int64)
+        is_sharp = (
+            (windows - 2 <= _MOST_BLUR * np.sqrt(sizes) / 2 + 2) & (windows < sizes)
+        ).all()
+        return cls(sizes, windows) if is_sharp else None
+
+    def ranks(self, rates: Floats) -> Counts:
+        """Where each window begins, for the groups to be picked at about these rates."""
+        first = np.round(rates * (self.sizes + 1) - self.windows / 2).astype(np.int64)
+        return np.asarray(first.clip(1, self.sizes - self.windows))
+
+    def shows(self, ranks: Counts, distance: float, delta: float) -> bool:
+        rates = ranks / self.sizes
+        variance = rates * (1 - rates) / self.sizes
+        errors = np.sqrt(variance[:, None] + variance) * ~np.eye(len(rates), dtype=bool)
+        # Most ranks are far from passing, and this spares them the integral.
+        if (
+            rates[:, None] - rates + 0.9 * normal_quantile(delta) * errors > distance
+        ).any():
+            return False
+        return (
+            chance_of_wider_gap(ranks, ranks + self.windows, self.sizes, distance)
+            <= delta
+        )
+
+    def cuts(
+        self, scores: Floats, contrast: Contrast, ranks: Counts
+    ) -> NDArray[np.float64] | None:
+        """For each group, a value between two of its window's scores. None if all tie."""
+        cuts = np.empty(len(ranks))
+        for group, rows in enumerate(contrast.members()[0]):
+            window = -np.sort(-scores[rows])[
+                ranks[group] - 1 : ranks[group] + self.windows[group]
+            ]
+            at = int(np.argmax(-np.diff(window)))
+            if window[at] - window[at + 1] < 1e-9:
+                return None
+            cuts[group] = (window[at] + window[at + 1]) / 2
+        return cuts

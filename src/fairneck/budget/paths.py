@@ -1,0 +1,278 @@
+"""A fine path of candidate rules, laid out without the certifying rows.
+
+A few anchors are solved for, and the candidates are the rules between them.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairneck.budget.planning import Plan
+from fairneck.budget.pricing import Constraints, Pricer, Solution
+from fairneck.criteria import MOST_OUTCOMES_IN_SETS
+from fairneck.maths.margins import Floats, standard_errors_charged
+from fairneck.models.rule import Pricing
+from fairneck.models.scores import Scores
+
+# How many standard errors each anchor keeps clear of the test's margin. The last ones
+# are past it, since the certifying rows may well look fairer than the scored ones.
+_CLEARANCES = (math.inf, 5.0, 2.0, 0.5, -1.0, -3.0)
+# For "lowest", the shares of the unlimited rule's gap that are tried.
+_LOWEST_SHARES = (0.0, 0.1, 0.2, 0.35, 0.5, 0.75)
+# "lowest" takes the fairest rule that keeps this share of the unlimited rule's gain.
+_STILL_USEFUL = 0.5
+# It closes no gap to under this many of its standard errors.
+_LOWEST_CHANCE = 1.0
+# A cautious anchor moves all but this share of the rows to the commonest level.
+_CAUTIOUS_SHARES = (0.75, 0.5, 0.3)
+# Caution is needless if the limit leaves this many standard errors beyond the margin.
+_SAFE_CLEARANCE = 4.0
+# Neighbouring candidates differ by about this many standard errors.
+_STEP = 0.1
+_MOST_STEPS = 40
+_STEPS_FAR_FROM_THE_LIMIT = 6
+# Under this many standard errors, one signed gap is tested from both ends.
+_TWO_ENDED_ROOM = 5.0
+# The share of the limit that the two margins may take before caution is needed.
+_MOST_MARGIN = 0.9
+_SIGNED_ANCHORS = 7
+# With over this many standard errors, the side that matters gets most of the error.
+_UNEVEN_ROOM = 2.8
+_MAIN_SHARE = 0.9
+# A signed path goes this many standard errors either way, so each end is sure to pass.
+_SIGNED_REACH = 4.5
+
+
+@dataclass(frozen=True)
+class Path:
+    """Candidate i lies at `places[i]` along the `anchors`: 1.5 is half way from the
+    second to the third. Testing may begin at each of the `starts`.
+
+    A path that `is_signed` runs from one of two groups being ahead to the other.
+    """
+
+    anchors: list[Solution]
+    places: Floats
+    starts: list[int]
+    is_signed: bool = False
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def pricing(self, candidate: int) -> Pricing:
+        first, second, share = self._between(candidate)
+        return blend(self.anchors[first].pricing, self.anchors[second].pricing, share)
+
+    def levels(self, candidate: int, scores: Scores) -> NDArray[np.intp]:
+        return np.asarray(self.pricing(candidate).worth(scores).argmax(axis=1))
+
+    def _between(self, candidate: int) -> tuple[int, int, float]:
+        place = float(self.places[candidate])
+        return math.floor(place), math.ceil(place), place % 1
+
+
+def blend(first: Pricing, second: Pricing, share: float) -> Pricing:
+    def between(start: Floats, end: Floats) -> Floats:
+        return start + share * (end - start)
+
+    prices = {
+        name: between(own, second.prices[name]) for name, own in first.prices.items()
+    }
+    return Pricing(first.utility, between(first.offset, second.offset), prices)
+
+
+@dataclass(frozen=True)
+class PathFinder:
+    """`lowest_share` is the share of its unlimited gap that a "lowest" criterion keeps."""
+
+    plan: Plan
+    pricer: Pricer
+    lowest_share: float = 0.0
+
+    @cached_property
+    def unlimited(self) -> Solution:
+        return self.pricer.unpriced()
+
+    def gain(self, solution: Solution) -> float:
+        return self.pricer.scored.gain(solution.levels, self.pricer.free)
+
+    def at_clearance(
+        self, clearance: float, start: Solution, pricer: Pricer | None = None
+    ) -> Solution:
+        aims = [
+            self._aims(at, start.rates[at], clearance) for at in range(len(start.rates))
+        ]
+        return (pricer or self.pricer).solve(aims, start.multipliers)
+
+    def with_lowest_settled(self) -> tuple["PathFinder", list[Solution]]:
+        """With the fairest share that is still useful, and the rules that were tried."""
+        tried = [self.unlimited]
+        for share in _LOWEST_SHARES:
+            finder = replace(self, lowest_share=share)
+            tried.append(finder.at_clearance(_CLEARANCES[2], tried[-1]))
+            if self.gain(tried[-1]) >= _STILL_USEFUL * self.gain(self.unlimited):
+                return finder, tried[1:]
+        return replace(self, lowest_share=1), [*tried[1:], self.unlimited]
+
+    def path(self, may_be_signed: bool) -> Path:
+        signed = self._signed_path() if may_be_signed and self._has_one_gap else None
+        return signed or self._rising_path()
+
+    @cached_property
+    def cautious(self) -> list[Solution]:
+        """The fairest rule, then ones that give ever more rows the commonest level.
+
+        Their rates vary less, so they pass with fewer rows.
+        """
+        anchors = [self.at_clearance(math.inf, self.unlimited)]
+        free = self.pricer.free
+        worth = anchors[0].pricing.worth(self.pricer.scored.sample)
+        commonest = np.bincount(worth.argmax(axis=1)).argmax()
+        leads = worth.max(axis=1) - worth[:, commonest]
+        # The offsets add up to zero, so that a classifier's worths still add up to one.
+        favour = np.eye(len(free.offset))[commonest] - 1 / len(free.offset)
+        for share in _CAUTIOUS_SHARES if (leads > 0).any() else ():
+            bonus = np.quantile(leads[leads > 0], 1 - share)
+            pricer = Pricer(
+                self.pricer.scored,
+                replace(free, offset=free.offset + bonus * favour),
+                self.pricer.constraints,
+            )
+            anchors.append(self.at_clearance(math.inf, anchors[-1], pricer))
+        return anchors
+
+    def _aims(self, at: int, rates: Floats, clearance: float) -> Floats:
+        constraints = self.pricer.constraints[at]
+        scored_errors = constraints.errors(rates, constraints.contrast.sizes)
+        distance = self.plan.distances.get(constraints.criterion)
+        if distance is None:
+            # The gap is the largest of all, so closing one below another's noise buys nothing.
+            chance = scored_errors.max(axis=(0, 3), keepdims=True) * _LOWEST_CHANCE
+            kept = self.lowest_share * constraints.gaps(self.unlimited.rates[at]).max()
+            return np.broadcast_to(np.maximum(kept, chance), scored_errors.shape)
+        errors = constraints.errors(rates, constraints.certifying_sizes)
+        margins = standard_errors_charged(self.plan.delta) * errors
+        aims = (distance - margins - clearance * np.hypot(errors, scored_errors)).clip(
+            0
+        )
+        n_levels = constraints.events.shape[1]
+        if n_levels > MOST_OUTCOMES_IN_SETS and (
+            constraints.criterion.compares_sets or not self.plan.decides
+        ):
+            # Too many sets to price, so each level gets its share of the total variation.
+            aims = aims * 2 * rates.mean(axis=1)[:, None, None]
+        return np.asarray(aims)
+
+    def _room(self, solution: Solution) -> float:
+        """The tightest limit, in standard errors of the certifying rows."""
+        return min(
+            self.plan.distances[each.criterion]
+            / float(
+                (each.errors(rates, each.certifying_sizes) * each.is_compared).max()
+            )
+            for each, rates in zip(self.pricer.constraints, solution.rates, strict=True)
+            if each.criterion in self.plan.distances
+        )
+
+    def _rising_path(self) -> Path:
+        """From the safest rule to ones that are past the limit."""
+        anchors = [self.unlimited]
+        for clearance in reversed(_CLEARANCES):
+            anchors.append(self.at_clearance(clearance, anchors[-1]))
+        anchors = anchors[:0:-1]
+        cautious = []
+        if (
+            self._room(anchors[0])
+            < standard_errors_charged(self.plan.delta) + _SAFE_CLEARANCE
+        ):
+            cautious = self.cautious[:0:-1]
+        steps = [_STEPS_FAR_FROM_THE_LIMIT] * len(cautious) + self._steps(anchors)
+        steps[len(cautious)] = min(steps[len(cautious)], _STEPS_FAR_FROM_THE_LIMIT)
+        firsts = np.cumsum([0, *steps])
+        # Besides the safest: the fairest, and the two that are on the margin.
+        starts = [0, *firsts[len(cautious) + np.array([0, 3, 4])].tolist()]
+        return Path(cautious + anchors, _places(steps), starts)
+
+    @property
+    def _has_one_gap(self) -> bool:
+        constraints = self.pricer.constraints
+        return (
+            len(constraints) == 1
+            and constraints[0].shape == (1, 2, 2, 1)
+            and not constraints[0].contrast.marginals
+        )
+
+    def _signed_path(self) -> Path | None:
+        """From an over-corrected rule to the other side. None if prices cannot get there."""
+        (constraints,) = self.pricer.constraints
+        distance = self.plan.distances[constraints.criterion]
+        if self._room(self.unlimited) > _TWO_ENDED_ROOM:
+            return None
+        least_room = standard_errors_charged(self.plan.delta / 2) / _MOST_MARGIN
+        middle = self.at_clearance(math.inf, self.unlimited)
+        if self._room(middle) < least_room:
+            middle = next(
+                (each for each in self.cautious if self._room(each) >= least_room),
+                self.cautious[-1],
+            )
+        pricer = Pricer(
+            self.pricer.scored, replace(middle.pricing, prices={}), [constraints]
+        )
+        error = distance / self._room(middle)
+        reach = max(_SIGNED_REACH * error, distance + error)
+        wanted = np.linspace(-reach, reach, _SIGNED_ANCHORS)
+        anchors = [middle]
+        for gap in wanted:
+            aims = np.array([[1, gap], [-gap, 1]]).reshape(constraints.shape)
+            anchors.append(pricer.solve([aims], anchors[-1].multipliers))
+        gaps = np.array(
+            [constraints.gaps(each.rates[0])[0, 0, 1, 0] for each in anchors[1:]]
+        )
+        if min(-gaps[0], gaps[-1]) < reach / 2:
+            return None
+        return Path(anchors[1:], _places(self._steps(anchors[1:])), [0], is_signed=True)
+
+    def signed_errors(self, path: Path) -> tuple[float, float]:
+        """The errors for "the first group is not too far ahead", and for the second.
+
+        Most goes to the group that is ahead with no limit, since that test decides how
+        useful the rule is. A limit with little room needs both as wide as can be.
+        """
+        (constraints,) = self.pricer.constraints
+        room = self._room(path.anchors[len(path.anchors) // 2])
+        main = self.plan.delta * (_MAIN_SHARE if room > _UNEVEN_ROOM else 0.5)
+        is_first_ahead = constraints.gaps(self.unlimited.rates[0])[0, 0, 1, 0] > 0
+        errors = (main, self.plan.delta - main)
+        return errors if is_first_ahead else errors[::-1]
+
+    def _steps(self, anchors: list[Solution]) -> list[int]:
+        """How many candidates each anchor begins."""
+        steps = []
+        for first, second in pairwise(anchors):
+            change = max(
+                self._change(each, *rates)
+                for each, *rates in zip(
+                    self.pricer.constraints, first.rates, second.rates, strict=True
+                )
+            )
+            steps.append(min(math.ceil(change / _STEP), _MOST_STEPS))
+        return steps
+
+    def _change(self, constraints: Constraints, first: Floats, second: Floats) -> float:
+        change = abs(constraints.gaps(second) - constraints.gaps(first))
+        return float(
+            (change / constraints.errors(first, constraints.certifying_sizes)).max()
+        )
+
+
+def _places(steps: list[int]) -> Floats:
+    return np.concatenate(
+        [
+            *(at + np.arange(count) / max(1, count) for at, count in enumerate(steps)),
+            [len(steps)],
+        ]
+    )

@@ -1,0 +1,133 @@
+"""Say why a limit was not shown, and what would work."""
+
+import math
+
+import numpy as np
+
+from fairneck.budget.planning import Plan
+from fairneck.certificates.certificate import round_outward
+from fairneck.criteria import Criterion
+from fairneck.data.problem import MOST_CERTIFYING, Shares
+from fairneck.errors import BudgetError
+from fairneck.maths.margins import Floats
+
+# Before training, a limit of this many foreseen margins is one that nearly always passes.
+_SAFE_ROOM_FOR_NOISE = 2.3
+_SAFE_ROOM = 1.8
+# A noisy Z needs some room beyond its margin to keep anything at all.
+_LEAST_ROOM_FOR_NOISE = 1.1
+# Even if no certifying row is picked, n rows leave a rate of up to about this over n.
+_RULE_OF_THREE = 3
+# After a refusal by bad luck, the advice is still to ask for this much more.
+_LEAST_STEP = 1.15
+
+
+def refuse_if_hopeless(plan: Plan, shares: Shares) -> None:
+    """Before any training."""
+    certifying = plan.cohort.certifying(shares).one_each
+    seen = np.setdiff1d(plan.cohort.people.random_row, certifying, assume_unique=True)
+    for criterion, distance in plan.distances.items():
+        contrast = plan.cohort.contrasts[criterion]
+        own = contrast.take(certifying)
+        least = _RULE_OF_THREE / max(1, own.sizes.min())
+        if plan.has_noise:
+            least = _LEAST_ROOM_FOR_NOISE * plan.margins(criterion, shares).max()
+        if (
+            distance < least
+            or own.why_undefined()
+            or contrast.take(seen).why_undefined()
+        ):
+            raise too_few_rows(plan, criterion, foreseen_need(plan, criterion))
+
+
+def foreseen_need(plan: Plan, criterion: Criterion) -> float:
+    """The distance that these rows can show, judged from the groups' sizes."""
+    margin = plan.margins(criterion, plan.spread_over_groups(MOST_CERTIFYING)).max()
+    return float(margin * (_SAFE_ROOM_FOR_NOISE if plan.has_noise else _SAFE_ROOM))
+
+
+def too_few_rows(plan: Plan, criterion: Criterion, needed: float) -> BudgetError:
+    """`needed` is the distance that these rows can show."""
+    people = plan.cohort.people
+    views = plan.cohort.contrasts[criterion].take(people.random_row).views
+    cells = min((view.cells for view in views), key=lambda each: each.sizes.min())
+    obstacle = cells.names[cells.sizes.argmin()]
+    size = int(cells.sizes.min())
+    opening = f"These rows are too few to show that the {criterion.title} is {criterion.within} {plan.limits[criterion]:g}."
+    if size == 0:
+        advice = f"There are no rows for {obstacle}. Add some, merge that group with another, or ask for 'lowest'."
+        return BudgetError(
+            f"{opening} {advice}", "too_few_rows", criterion.name, obstacle
+        )
+
+    distance = plan.distances[criterion]
+    needed = max(needed, _LEAST_STEP * distance)
+    rows_needed = _rounded(len(people) * (needed / distance) ** 2)
+    tightest, allowed = _advise_limit(criterion, needed)
+    unit = "rows" if len(people) == len(plan.cohort.sample) else "people"
+    repeats = (
+        "" if unit == "rows" else " Copies and further rows of a person count once."
+    )
+    return BudgetError(
+        f"{opening} The obstacle is the group {obstacle}, with {size:,} of {len(people):,} {unit}.{repeats} "
+        f"{allowed} The limit asked for needs about {rows_needed:,} {unit} like these. "
+        "Add rows, raise the limit, or merge small groups.",
+        "too_few_rows",
+        criterion.name,
+        obstacle,
+        tightest,
+        rows_needed,
+    )
+
+
+def missed(
+    plan: Plan, criterion: Criterion, needed: float, gaps: Floats, collapsed: bool
+) -> BudgetError:
+    """The useful candidates are too far apart, however many rows there are.
+
+    `gaps` are the fairest one's, as (strata, groups, groups).
+    """
+    contrast = plan.cohort.contrasts[criterion]
+    stratum, *pair = map(int, np.unravel_index(gaps.argmax(), gaps.shape))
+    smaller = min(pair, key=lambda group: contrast.sizes[stratum, group])
+    obstacle = contrast.cells.names[stratum * contrast.shape[1] + smaller]
+    tightest, allowed = _advise_limit(
+        criterion, max(needed, _LEAST_STEP * plan.distances[criterion])
+    )
+    cause = "no useful candidate was shown to stay within it"
+    if collapsed:
+        cause = (
+            "only models that have collapsed, and say nothing useful, stay within it"
+        )
+    return BudgetError(
+        f"The limit of {plan.limits[criterion]:g} on the {criterion.title} was missed: {cause}. "
+        f"The obstacle is the group {obstacle}. {allowed} More rows are unlikely to help. "
+        "Raise the limit, or ask for 'lowest'.",
+        "collapsed" if collapsed else "limit_missed",
+        criterion.name,
+        obstacle,
+        tightest,
+    )
+
+
+def nothing_learned() -> BudgetError:
+    return BudgetError(
+        "Nothing useful was learned from these rows even with no limit: every candidate has collapsed, "
+        "and does no better than one answer for all. Check the target and the columns of X.",
+        "collapsed",
+    )
+
+
+def _advise_limit(criterion: Criterion, distance: float) -> tuple[float, str]:
+    if distance >= 1:
+        return math.nan, "They allow no useful limit."
+    tightest = round_outward(criterion, criterion.figure(distance))
+    return float(
+        tightest
+    ), f"The tightest limit that these rows allow is about {tightest}."
+
+
+def _rounded(n_rows: float) -> int:
+    """Up, to two digits."""
+    step: int = 10 ** max(0, int(math.log10(n_rows)) - 1)
+    return math.ceil(n_rows / step) * step
