@@ -4,20 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import make_people, quick
-from fairneck.budget.search import Candidate, choose
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 
 import fairneck as fn
-from fairneck.budget.planning import Plan
-from fairneck.certificates import evidence as evidence_module
-from fairneck.certificates.evidence import ChannelEvidence
-from fairneck.criteria import PARITY
-from fairneck.data.problem import Cohort, Problem
-from fairneck.data.sample import gather
-from fairneck.maths.channel import Channel
-from fairneck.maths.margins import sampling_margin
 from fairneck.metrics import demographic_parity_gap, equalized_odds_gap
 from fairneck.openmp import load_lightgbm
 
@@ -36,47 +27,6 @@ def wide_table(n, n_columns, seed=0):
         > 3,
         s,
     )
-
-
-def wrong_claims(trials):
-    """Run the search on candidates whose true TV is known. All but the first are just over the limit."""
-    limit, wrong = 0.4, 0
-    for trial in range(trials):
-        rng = np.random.default_rng(trial)
-        s, uniform = rng.random(300) < 0.5, rng.random((6, 300))
-        cohort = Cohort.of(gather(uniform.T, sensitive=s), trial, False)
-        problem, truths = Problem.of(cohort, 0, 0.5, {}), [0.0, *[limit + 0.001] * 5]
-
-        def evidence(at, rows, s=s, uniform=uniform, truths=truths, problem=problem):
-            # The fitted rows look fair, so that only the test on the certifying rows can stop a candidate.
-            gap = truths[at] * (rows is problem.certifying.one_each)
-            mean = 40.0 * (uniform[at, rows] < 0.5 + gap * (s[rows] - 0.5))[:, None]
-            return ChannelEvidence(Channel(mean, np.zeros_like(mean)), 0)
-
-        ladder = [
-            Candidate(at, 1.0 + at, {PARITY: np.zeros((1, 2, 2))}, {})
-            for at in range(6)
-        ]
-        try:
-            choice = choose(
-                ladder, evidence, Plan(fn.Budget(limit), cohort, False), problem
-            )
-        except fn.BudgetError:
-            continue
-        wrong += truths[choice.model] > choice.certificate.demographic_parity
-    return wrong / trials
-
-
-def test_the_search_keeps_its_confidence_and_would_not_with_half_the_margin(
-    monkeypatch,
-):
-    assert wrong_claims(300) <= 0.05
-    monkeypatch.setattr(
-        evidence_module,
-        "sampling_margin",
-        lambda *arguments: sampling_margin(*arguments) / 2,
-    )
-    assert wrong_claims(300) > 0.05
 
 
 def test_fit_keeps_its_promise_on_the_population():

@@ -14,7 +14,7 @@ from fairneck.criteria import ATTACK, PARITY
 from fairneck.data.attributes import Groups
 from fairneck.data.contrasts import Contrast
 from fairneck.maths.channel import Channel
-from fairneck.maths.margins import rate_gap_bound, sampling_margin
+from fairneck.maths.margins import hoeffding_margin, rate_gap_bound, sampling_margin
 from fairneck.maths.mixtures import separation
 
 DELTA = 0.05
@@ -123,7 +123,7 @@ def test_the_rate_bound_has_exact_coverage(sizes):
     bounds = np.array(
         [
             [
-                rate_gap_bound(np.array([a, b]), np.array(sizes), DELTA)
+                rate_gap_bound(np.array([[a], [b]]), np.array(sizes), DELTA)
                 for b in counts[1]
             ]
             for a in counts[0]
@@ -144,12 +144,12 @@ def test_the_rate_bound_covers_in_large_samples_and_beats_hoeffding():
     rng, sizes = np.random.default_rng(0), np.array([2000, 6000])
     bounds = np.array(
         [
-            rate_gap_bound(rng.binomial(sizes, [0.1, 0.14]), sizes, DELTA)
+            rate_gap_bound(rng.binomial(sizes, [0.1, 0.14])[:, None], sizes, DELTA)
             for _ in range(200)
         ]
     )
     assert (bounds < 0.04).mean() <= DELTA + 0.03
-    assert bounds.mean() - 0.04 < 0.55 * sampling_margin(sizes, DELTA)[0, 1]
+    assert bounds.mean() - 0.04 < 0.55 * hoeffding_margin(sizes, DELTA)[0, 1]
 
 
 def test_the_bound_over_all_thresholds_adds_a_margin_to_the_ks_distance():
@@ -158,7 +158,8 @@ def test_the_bound_over_all_thresholds_adds_a_margin_to_the_ks_distance():
         np.column_stack([1 - scores, scores])
     ).over_all_thresholds(contrast_of((500, 500)), DELTA)
     assert found == pytest.approx(
-        stats.ks_2samp(scores[:500], scores[500:]).statistic + np.sqrt(np.log(20) / 500)
+        stats.ks_2samp(scores[:500], scores[500:]).statistic
+        + sampling_margin(np.array([500, 500]), DELTA)[0, 1]
     )
 
 

@@ -1,0 +1,256 @@
+"""Coverage through a budget's whole search, on populations whose gaps are known.
+
+A model is fitted once, and then its certifying people are drawn again and again from
+their own group and class. The share of draws that end in a model over its limit must
+be within 5%, and must not be with half the margin.
+"""
+
+import contextlib
+from dataclasses import replace
+from functools import cache
+from itertools import product
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import fairneck as fn
+from fairneck import criteria
+from fairneck.budget import cutoffs, gaussian, rules
+from fairneck.budget.paths import PathFinder
+from fairneck.budget.planning import Plan
+from fairneck.budget.sequences import fallback_test, shared_among
+from fairneck.certificates import evidence
+from fairneck.data.problem import Cohort, Problem
+from fairneck.data.sample import gather
+from fairneck.maths import margins
+from fairneck.maths.channel import Channel
+from fairneck.neural.aimed import Candidate
+
+DRAWS = 200
+# With a true rate of 5%, more than this many draws go wrong once in a hundred times.
+MOST_WRONG = stats.binom.ppf(0.99, DRAWS, 0.05)
+
+
+def population(shares, n_classes=2, decimals=6, n=40_000):
+    """The first group is far ahead, and `proxy` gives the groups away."""
+    rng = np.random.default_rng(0)
+    s = rng.choice(len(shares), n, p=shares)
+    lead = 1.0 * (s == 0)
+    X = pd.DataFrame(
+        {"skill": rng.normal(size=n) + lead, "proxy": 3 * lead + rng.normal(size=n)}
+    )
+    merit = 2 * X.skill + 3 * lead + rng.logistic(size=n)
+    y = pd.qcut(merit, n_classes, labels=False).to_numpy()
+    return X.round(decimals), y, s
+
+
+def true_gap(levels, y, s, limit_name, in_sets):
+    strata = np.unique(y) if limit_name == "equalized_odds" else [None]
+    gaps = []
+    for stratum in strata:
+        rows = slice(None) if stratum is None else y == stratum
+        counts = np.zeros((s.max() + 1, levels.max() + 1))
+        np.add.at(counts, (s[rows], levels[rows]), 1)
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        differences = abs(shares[:, None] - shares)
+        gaps.append((differences.sum(axis=2) / 2 if in_sets else differences).max())
+    return (1 + max(gaps)) / 2 if limit_name == "attacker_accuracy" else max(gaps)
+
+
+def halve_the_margins(monkeypatch):
+    """Four times the rows, at the same rates, have half the margin."""
+    monkeypatch.setattr(
+        criteria,
+        "rates_are_within",
+        lambda hits, sizes, *rest: margins.rates_are_within(4 * hits, 4 * sizes, *rest),
+    )
+    monkeypatch.setattr(
+        evidence, "sampling_margin", lambda *given: margins.sampling_margin(*given) / 2
+    )
+    shows = cutoffs.Cutter.shows
+    monkeypatch.setattr(
+        cutoffs.Cutter,
+        "shows",
+        lambda self, ranks, *rest: shows(
+            replace(self, sizes=4 * self.sizes), 4 * ranks, *rest
+        ),
+    )
+
+
+def search_of(estimator, X, y, s, monkeypatch):
+    found = []
+    within_limits = rules._Search.within_limits
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            rules._Search,
+            "within_limits",
+            lambda self: found.append(self) or within_limits(self),
+        )
+        estimator.fit(X, y, sensitive_features=s, ids=range(len(X)))
+    return found[0]
+
+
+def remember_paths(monkeypatch):
+    """They do not depend on the certifying rows, and finding them takes the time."""
+    find = PathFinder.path
+    paths = {}
+
+    def path(self, may_be_signed):
+        if may_be_signed not in paths:
+            paths[may_be_signed] = find(self, may_be_signed)
+        return paths[may_be_signed]
+
+    monkeypatch.setattr(PathFinder, "path", path)
+
+
+PARITY = "demographic_parity"
+EVEN = [0.5, 0.5]
+CASES = {
+    "small groups": (fn.FairClassifier, PARITY, 0.15, 500, {"shares": EVEN}),
+    "large groups": (fn.FairClassifier, PARITY, 0.15, 5000, {"shares": EVEN}),
+    "unbalanced": (fn.FairClassifier, PARITY, 0.2, 2000, {"shares": [0.93, 0.07]}),
+    "many groups": (fn.FairClassifier, PARITY, 0.3, 4000, {"shares": [0.1, 0.6, 0.1, 0.1, 0.1]}),
+    "ties": (fn.FairClassifier, PARITY, 0.15, 1000, {"shares": EVEN, "decimals": 1}),
+    "odds": (fn.FairClassifier, "equalized_odds", 0.2, 4000, {"shares": EVEN}),
+    "attacker": (fn.FairClassifier, "attacker_accuracy", 0.62, 3000, {"shares": EVEN, "n_classes": 4}),
+    "graded": (fn.FairEncoder, PARITY, 0.2, 3000, {"shares": EVEN}),
+    "cut-offs": (fn.FairClassifier, PARITY, 0.15, 1000, {"shares": [0.7, 0.3]}),
+    "cut-offs with ties": (fn.FairClassifier, PARITY, 0.15, 1000, {"shares": EVEN, "decimals": 1}),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_search_keeps_its_confidence_and_needs_its_margin(case, monkeypatch):
+    kind, name, limit, n_rows, settings = CASES[case]
+    X, y, s = population(**settings)
+    estimator = kind(
+        fn.Budget(**{name: limit}), reads_sensitive="cut" in case, random_state=0
+    )
+    search = search_of(estimator, X[:n_rows], y[:n_rows], s[:n_rows], monkeypatch)
+    fitted = estimator.fitted_
+    scores = search.scorer(fitted.read(fitted.gather(X, sensitive=s)))
+    cells = s + (s.max() + 1) * y if name == "equalized_odds" else s
+    own_cells = cells[search.problem.certifying.one_each]
+    in_sets = kind is fn.FairEncoder or name == "attacker_accuracy"
+
+    remember_paths(monkeypatch)
+    # Only the certifying rows may stop a candidate, and only the model is wanted.
+    monkeypatch.setattr(Plan, "is_met_by", lambda *_: True)
+    monkeypatch.setattr(rules._Search, "_on_fitted_rows", lambda *_: {})
+    monkeypatch.setattr(rules._Search, "_history", lambda *_: {})
+    monkeypatch.setattr(rules._Search, "_issue", lambda *_: fitted.certificate)
+
+    def gaps():
+        rng = np.random.default_rng(1)
+        members = cache(lambda cell: np.flatnonzero(cells == cell))
+        for _ in range(DRAWS):
+            drawn = np.empty(len(own_cells), dtype=int)
+            for cell in np.unique(own_cells):
+                own = own_cells == cell
+                drawn[own] = rng.choice(members(cell), own.sum())
+            own_scores = {role: values[drawn] for role, values in scores.items()}
+            vars(search)["_certifying_scores"] = own_scores
+            with contextlib.suppress(fn.BudgetError):
+                levels = search.within_limits().model.evidence_from(scores).levels
+                yield true_gap(levels, y, s, name, in_sets)
+
+    found = np.array(list(gaps()))
+    assert len(found) >= 0.9 * DRAWS
+    assert (found > limit).sum() <= MOST_WRONG
+
+    halve_the_margins(monkeypatch)
+    wrong = (gap for gap in gaps() if gap > limit)
+    assert any(count > MOST_WRONG for count, _ in enumerate(wrong, start=1))
+
+
+def wrong_claims_for_noise(monkeypatch):
+    """Rows sit at one of two far points, so the true TV is known. All candidates but
+    the first are just over the limit."""
+    limit = 0.4
+    rng = np.random.default_rng(0)
+    s = rng.random(300) < 0.5
+    cohort = Cohort.of(gather(rng.random((300, 2)), sensitive=s), 0, False)
+    problem = Problem.of(cohort, 0, [0.5], {})
+    plan = Plan(fn.Budget(limit), cohort, False)
+    signs = s[problem.certifying.one_each] - 0.5
+
+    def draw(gap):
+        means = 40.0 * (rng.random(len(signs)) < 0.5 + gap * signs)[:, None]
+        return evidence.ChannelEvidence(Channel(means, np.zeros_like(means)), 0)
+
+    unseen = {criteria.PARITY: np.zeros((1, 2, 2))}
+    gaps = [0.0, *[limit + 0.001] * 5]
+    candidates = [
+        Candidate(
+            SimpleNamespace(gap=gap, evidence=lambda *_: None), 1 + at, unseen, []
+        )
+        for at, gap in enumerate(gaps)
+    ]
+    search = gaussian._Search(plan, problem, 0, candidates)
+    monkeypatch.setattr(
+        gaussian._Search, "_held_out", lambda _, each: draw(each.model.gap)
+    )
+    monkeypatch.setattr(
+        gaussian._Search, "_issue", lambda *_: fn.Certificate({}, 0.95, "", 0)
+    )
+    monkeypatch.setattr(gaussian._Search, "_choice", lambda _, chosen, __: chosen)
+    monkeypatch.setattr(gaussian, "on_fitted_rows", lambda *_: {PARITY: 0})
+    wrong = 0
+    for _ in range(DRAWS):
+        with contextlib.suppress(fn.BudgetError):
+            wrong += search.within_limits().model.gap > limit
+    return wrong
+
+
+def test_the_search_for_a_noisy_z_keeps_its_confidence_and_needs_its_margin(
+    monkeypatch,
+):
+    assert wrong_claims_for_noise(monkeypatch) <= MOST_WRONG
+    halve_the_margins(monkeypatch)
+    assert wrong_claims_for_noise(monkeypatch) > MOST_WRONG
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_fallback_test_spends_no_more_than_its_error_on_bad_candidates(seed):
+    rng = np.random.default_rng(seed)
+    is_bad = rng.random(30) < 0.2
+    errors = shared_among(sorted(rng.choice(30, 4).tolist()), 0.05)
+    spent = []
+
+    def passes(candidate, error):
+        spent.append(error * is_bad[candidate])
+        return not is_bad[candidate]
+
+    passed = fallback_test(passes, 30, errors)
+    assert sum(spent) <= 0.05 + 1e-12
+    assert {start for start in errors if not is_bad[start]} <= set(passed)
+
+
+@pytest.mark.parametrize("sizes", [(3, 3), (10, 200), (60, 60), (400, 900)])
+@pytest.mark.parametrize("delta", [0.2, 0.05, 0.001])
+def test_the_margin_exceeds_the_exact_binomial_quantile(sizes, delta):
+    margin = margins.sampling_margin(np.array(sizes), delta)[0, 1]
+    counts = np.arange(sizes[0] + 1)
+    for first, second in product([0.02, 0.3, 0.5, 0.55, 0.9], repeat=2):
+        # The second count that would put the sample's gap a margin under the true one.
+        least = sizes[1] * (counts / sizes[0] - first + second + margin)
+        chance = stats.binom.pmf(counts, sizes[0], first) @ stats.binom.sf(
+            least, sizes[1], second
+        )
+        assert chance <= delta
+
+
+def test_the_chance_for_cut_offs_matches_simulation():
+    sizes = np.array([80, 200])
+    ranks = np.array([30, 60])
+    rng = np.random.default_rng(0)
+    rates = [
+        np.sort(rng.random((20_000, size)))[:, rank - 1]
+        for size, rank in zip(sizes, ranks, strict=True)
+    ]
+    simulated = (abs(rates[0] - rates[1]) > 0.16).mean()
+    chance = margins.chance_of_wider_gap(ranks, ranks, sizes, 0.16)
+    assert chance == pytest.approx(simulated, abs=0.007)
