@@ -14,7 +14,12 @@ from fairneck.criteria import ATTACK, PARITY
 from fairneck.data.attributes import Groups
 from fairneck.data.contrasts import Contrast
 from fairneck.maths.channel import Channel
-from fairneck.maths.margins import hoeffding_margin, rate_gap_bound, sampling_margin
+from fairneck.maths.margins import (
+    hoeffding_margin,
+    rate_gap_bound,
+    rates_are_within,
+    sampling_margin,
+)
 from fairneck.maths.mixtures import separation
 
 DELTA = 0.05
@@ -138,6 +143,33 @@ def test_the_rate_bound_has_exact_coverage(sizes):
             )
             worst = max(worst, mass[bounds < abs(first - second) - 1e-12].sum())
     assert DELTA / 2 < worst <= DELTA
+
+
+@pytest.mark.parametrize(
+    ("sizes", "gap"), [((30, 30), 0.3), ((8, 60), 0.4), ((70, 12), 0.25)]
+)
+def test_the_studentised_test_has_exact_size(sizes, gap):
+    counts = [np.arange(size + 1) for size in sizes]
+    first_ahead = np.array([[False, True], [False, False]])
+    passes = np.array(
+        [
+            [
+                rates_are_within(
+                    np.array([[a], [b]]), np.array(sizes), gap, DELTA, first_ahead
+                )
+                for b in counts[1]
+            ]
+            for a in counts[0]
+        ]
+    )
+    chances = [
+        stats.binom.pmf(counts[0], sizes[0], min(1, rate + gap + beyond))
+        @ passes
+        @ stats.binom.pmf(counts[1], sizes[1], rate)
+        for rate in np.linspace(0, 1 - gap, 200)
+        for beyond in (0, 0.02)
+    ]
+    assert DELTA / 2 < max(chances) <= DELTA
 
 
 def test_the_rate_bound_covers_in_large_samples_and_beats_hoeffding():

@@ -304,3 +304,45 @@ def test_a_number_that_is_constant_for_each_person_is_a_feature_and_a_second_id_
         == model.columns_["email"]
         == "ignored: copies the id"
     )
+
+
+def test_people_who_are_alike_are_not_merged_into_another_population():
+    X, y, s = make_people(6000)
+    rng = np.random.default_rng(0)
+    alike = np.flatnonzero((s == "f") & (rng.random(6000) < 0.3))
+    X.iloc[alike] = X.iloc[rng.choice(alike[:100], len(alike))].to_numpy()
+    y.iloc[alike] = 0
+    with pytest.raises(fn.InputError, match=r"more often than others.*ids="):
+        limited(0.1).fit(X, y, sensitive_features=s)
+    model = limited(0.1).fit(X, y, sensitive_features=s, ids=range(6000))
+    assert model.certificate_.n_repeats == 0
+
+
+def test_rows_that_chose_the_model_certify_nothing_more(classifier):
+    X, _, _ = make_people(8000)
+    kept = X.iloc[classifier.certifying_rows_]
+    with pytest.raises(fn.InputError, match="kept aside"):
+        classifier.certify(kept, private_features=kept.job)
+
+
+def test_the_path_learns_nothing_from_the_certifying_rows_of_another_attribute():
+    X, y, s = make_people(4000)
+    budget = fn.Budget(demographic_parity=0.2, attacker_accuracy=0.6)
+
+    def fit(private, weights):
+        return fn.FairClassifier(budget, random_state=0).fit(
+            X, y, sensitive_features=s, private_features=private, sample_weight=weights
+        )
+
+    private = X.job.to_numpy() == "trade"
+    weights = np.ones(4000)
+    first = fit(private, weights)
+    private[first.certifying_rows_[:60]] = False
+    weights[first.certifying_rows_] = 3
+    second = fit(private, weights)
+    np.testing.assert_array_equal(first.certifying_rows_, second.certifying_rows_)
+    # The last candidate but two is the boldest of the path's anchors.
+    np.testing.assert_allclose(
+        first.fitted_.history["candidate_distance"][:-2],
+        second.fitted_.history["candidate_distance"][:-2],
+    )

@@ -116,7 +116,7 @@ def test_images_are_one_input(objective, backbone, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "objective", [fn.Budget(0.2), fn.VFIB(), fn.RFIB(alpha=3, gamma=2)], ids=repr
+    "objective", [fn.CFB(), fn.VFIB(), fn.RFIB(alpha=3, gamma=2)], ids=repr
 )
 @pytest.mark.parametrize("is_constant", [False, True])
 def test_an_encoder_samples_the_same_channel_even_with_constant_entropy(
@@ -124,7 +124,7 @@ def test_an_encoder_samples_the_same_channel_even_with_constant_entropy(
 ):
     X, y, s = messy_people(3000)
     encoder = quick(objective, max_epochs=15).fit(X, y, sensitive_features=s)
-    if isinstance(objective, fn.Budget):
+    if isinstance(objective, fn.CFB):
         encoder.fitted_ = replace(
             encoder.fitted_, model=replace(encoder.fitted_.model, blur=0.3)
         )
@@ -196,3 +196,22 @@ def test_a_missing_extra_gives_the_install_command(encoder, tmp_path, monkeypatc
     monkeypatch.setattr(extras, "find_spec", lambda _: None)
     with pytest.raises(fn.InputError, match=r'pip install "\.\[onnx\]"'):
         encoder.export(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("reads_sensitive", [False, True])
+@pytest.mark.parametrize("kind", [fn.FairEncoder, fn.FairClassifier])
+def test_a_rule_gives_the_same_answers_saved_and_exported(
+    kind, reads_sensitive, tmp_path
+):
+    X, y, s = messy_people(3000)
+    model = kind(fn.Budget(0.2), reads_sensitive=reads_sensitive, random_state=0)
+    model.fit(X, y, sensitive_features=s).save(tmp_path / "model")
+    call = "transform" if kind is fn.FairEncoder else "predict_proba"
+    expected = getattr(model, call)(X, sensitive_features=s)
+    loaded = getattr(fn.load(tmp_path / "model"), call)(X, sensitive_features=s)
+    np.testing.assert_array_equal(loaded, expected)
+    session = exported(model, tmp_path)
+    assert "entropy" not in [each.name for each in session.get_inputs()]
+    name = "z" if kind is fn.FairEncoder else "probabilities"
+    (found,) = session.run([name], feed(session, X.assign(sex=s)))
+    assert np.isclose(found, expected, atol=1e-4).all(axis=1).mean() > 0.998

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from conftest import channel_of, make_pictures, quick
+from conftest import make_pictures, quick
 from PIL import Image
 
 import fairneck as fn
@@ -273,12 +273,10 @@ def test_a_missing_subgroup_in_a_table_and_in_an_encoder():
         X[:, :8], y, sensitive_features=s
     )
     assert model.predict(X_new[y_new & s_new, :8]).mean() > 0.7
-    mean = channel_of(
-        fn.FairEncoder(budget, random_state=0).fit(X, y, sensitive_features=s),
-        pd.DataFrame(X_new),
-    )[0]
+    encoder = fn.FairEncoder(budget, random_state=0).fit(X, y, sensitive_features=s)
+    Z = encoder.transform(X_new)
     missing, positive, negative = (
-        mean[rows].mean(axis=0) for rows in (y_new & s_new, y_new & ~s_new, ~y_new)
+        Z[rows].mean(axis=0) for rows in (y_new & s_new, y_new & ~s_new, ~y_new)
     )
     assert np.linalg.norm(missing - positive) < np.linalg.norm(missing - negative) / 2
 

@@ -141,7 +141,7 @@ def test_collapse_is_reported(people):
 def test_a_person_stays_on_one_side_and_certifies_with_one_row(people):
     X, y, s = people
     ids = np.random.default_rng(0).integers(0, 500, 2000)
-    problem = Problem.of(Cohort.of(gather(X, y, s, ids=ids), 0, False), 0.2, 0.3, {})
+    problem = Problem.of(Cohort.of(gather(X, y, s, ids=ids), 0, False), 0.2, [0.3], {})
     parts = [problem.fitting, problem.validation, problem.certifying]
     assert sorted(np.concatenate([part.rows for part in parts])) == list(range(2000))
     assert sum(len(set(ids[part.rows])) for part in parts) == len(set(ids))

@@ -94,15 +94,15 @@ def test_stored_trees_match_lightgbm(n_classes):
         "objective": "multiclass",
         "num_class": n_classes,
         "num_leaves": 16,
-        "max_cat_to_onehot": 255,
+        "use_missing": False,
     }
     lightgbm = load_lightgbm()
     booster = lightgbm.train(
         settings | {"verbosity": -1, "num_threads": 1},
-        lightgbm.Dataset(values, labels, categorical_feature=[3]),
+        lightgbm.Dataset(values, labels),
         30,
     )
-    trees = Trees.from_lightgbm(booster.dump_model())
+    trees = Trees.from_lightgbm(booster.model_to_string(), n_classes)
     np.testing.assert_allclose(
         trees(values), booster.predict(values, raw_score=True, num_threads=1), atol=1e-5
     )

@@ -1,11 +1,13 @@
 """After a rule's search has failed: which limit would these rows show, nine times in ten?"""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fairneck.budget import refusals
 from fairneck.budget.choice import COLLAPSED
 from fairneck.budget.paths import PathFinder, blend
 from fairneck.budget.pricing import Constraints
+from fairneck.budget.sequences import FIRST_SHARE
 from fairneck.errors import BudgetError
 from fairneck.maths.margins import Floats, standard_errors_charged
 
@@ -15,7 +17,11 @@ _RULES_TRIED = 12
 # The rules of a new fit differ from these, so the advice has this much to spare.
 _SPARE = 1.15
 # A rule that only just counts as useful here may not in a new fit.
-_SURELY_USEFUL = 2.5 * COLLAPSED
+_SURELY_USEFUL = 2 * COLLAPSED
+# Prices follow the scored rows' luck, but only as far as x tells the groups apart.
+_LUCK_PRICED_IN = 0.25
+# The largest of several groups' differences is often this many standard errors.
+_CHANCE_ERRORS = 2.0
 
 
 def refusal(finder: PathFinder, is_signed: bool) -> BudgetError:
@@ -48,39 +54,44 @@ def refusal(finder: PathFinder, is_signed: bool) -> BudgetError:
     worst = int((needs[best] / distances).argmax())
     constraints = limited[worst]
     needed = _SPARE * float(needs[best, worst])
-    gaps = constraints.gaps(constraints.rates(useful[best])).max(axis=-1)
+    likely = _likely_shares(constraints, useful[best]) @ constraints.events.T
+    gaps = constraints.gaps(likely).max(axis=-1)
     if gaps.max() < distances[worst] / 2 or finder.gain(fairest) >= least_gain:
         return refusals.too_few_rows(plan, constraints.criterion, needed)
     return refusals.missed(plan, constraints.criterion, needed, gaps, collapsed=True)
 
 
 def _need(
-    constraints: Constraints, levels: np.ndarray, delta: float, is_signed: bool
+    constraints: Constraints, levels: NDArray[np.intp], delta: float, is_signed: bool
 ) -> float:
     """The distance that this rule would show on nine in ten draws of certifying rows."""
-    rates = constraints.rates(levels)
+    shares = _likely_shares(constraints, levels)
+    rates = shares @ constraints.events.T
     sizes = constraints.certifying_sizes
     errors = constraints.errors(rates, sizes) * constraints.is_compared
     if is_signed:
         # A path through both sides finds the rule that looks even on any draw.
-        gap = (constraints.gaps(rates) - errors).max().clip(0)
+        gap = constraints.gaps(rates).max()
         return float(gap + standard_errors_charged(delta / 2) * errors.max())
-    counts = constraints.counts(levels)
-    shares: Floats = (counts + 1e-9) / (counts + 1e-9).sum(axis=-1, keepdims=True)
-    # The scored rows' own luck is in the rule too.
-    n_rows = (
-        (1 / (1 / sizes.clip(1) + 1 / constraints.contrast.sizes.clip(1)))
-        .astype(int)
-        .clip(1)
-    )
+    scored_sizes = constraints.contrast.sizes
+    variances = 1 / sizes.clip(1) + _LUCK_PRICED_IN / scored_sizes.clip(1)
+    n_rows = (1 / variances).astype(int).clip(1)
     n_draws = int(np.clip(_MOST_DRAWN_GAPS // errors.size, 10, _DRAWS))
-    drawn = np.random.default_rng(0).multinomial(
-        n_rows, shares, (n_draws, *n_rows.shape)
-    )
+    rng = np.random.default_rng(0)
+    drawn = rng.multinomial(n_rows, shares, (n_draws, *n_rows.shape))
     gaps = constraints.gaps(drawn @ constraints.events.T / n_rows[..., None])
-    bounds = (
-        (gaps + standard_errors_charged(0.6 * delta) * errors)
-        .reshape(n_draws, -1)
-        .max(axis=1)
-    )
-    return float(np.quantile(bounds, 0.9))
+    bounds = gaps + standard_errors_charged(FIRST_SHARE * delta) * errors
+    return float(np.quantile(bounds.reshape(n_draws, -1).max(axis=1), 0.9))
+
+
+def _likely_shares(constraints: Constraints, levels: NDArray[np.intp]) -> Floats:
+    """(strata, groups, levels). A group's difference from the rest is shrunk by as much
+    as chance would explain."""
+    counts = constraints.counts(levels) + 1e-9
+    sizes = counts.sum(axis=-1, keepdims=True)
+    pooled = counts.sum(axis=1, keepdims=True) / sizes.sum(axis=1, keepdims=True)
+    excess = counts / sizes - pooled
+    by_chance = (pooled * (1 - pooled) / sizes).sum(axis=-1, keepdims=True)
+    found = np.square(excess).sum(axis=-1, keepdims=True).clip(1e-12)
+    kept = (1 - _CHANCE_ERRORS**2 * by_chance / found).clip(0)
+    return np.asarray(pooled + kept * excess)

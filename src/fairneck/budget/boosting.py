@@ -101,7 +101,7 @@ def fit_scorer(
         problem.table.take(rows),
         problem.schema.class_counts,
         target.groups(cohort.sample.y).codes[rows],
-        cohort.sample.row_weights[rows] * problem.population_weights(rows),
+        cohort.sample.training_weights(rows) * problem.population_weights(rows),
         cohort.people.of_row[rows],
         n_folds,
         seed,

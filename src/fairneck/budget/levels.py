@@ -13,7 +13,7 @@ from fairneck.models.rule import Pricing
 from fairneck.models.scores import TARGET
 
 # Chance makes the groups differ a little on every level. So Z gets this many levels for
-# each time that the limit holds sqrt(1 / n_a + 1 / n_b).
+# each time that the limit holds sqrt(1 / n_a + 1 / n_b), less one.
 _LEVELS_PER_ROOM = 2.0
 # Beside the utility of 1 for a right decision, the weight of the log-likelihood.
 _LIKELIHOOD_WEIGHT = 0.5
@@ -22,7 +22,7 @@ _LLOYD_ROUNDS = 12
 
 def n_levels_for(room: float, n_classes: int) -> int:
     """Classes beyond the first few get a level each only if the rows can pay for it."""
-    affordable = int(_LEVELS_PER_ROOM * room)
+    affordable = int(_LEVELS_PER_ROOM * room) - 1
     most = max(MOST_OUTCOMES_IN_SETS, n_classes)
     return int(np.clip(affordable, max(2, min(n_classes, MOST_OUTCOMES_IN_SETS)), most))
 

@@ -4,6 +4,7 @@ A few anchors are solved for, and the candidates are the rules between them.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -28,7 +29,7 @@ _STILL_USEFUL = 0.5
 # It closes no gap to under this many of its standard errors.
 _LOWEST_CHANCE = 1.0
 # A cautious anchor moves all but this share of the rows to the commonest level.
-_CAUTIOUS_SHARES = (0.75, 0.5, 0.3)
+_CAUTIOUS_SHARES = (0.75, 0.5, 0.3, 0.15)
 # Caution is needless if the limit leaves this many standard errors beyond the margin.
 _SAFE_CLEARANCE = 4.0
 # Neighbouring candidates differ by about this many standard errors.
@@ -37,8 +38,12 @@ _MOST_STEPS = 40
 _STEPS_FAR_FROM_THE_LIMIT = 6
 # Under this many standard errors, one signed gap is tested from both ends.
 _TWO_ENDED_ROOM = 5.0
-# The share of the limit that the two margins may take before caution is needed.
-_MOST_MARGIN = 0.9
+# The share of the limit that a margin may take before caution is needed.
+_MOST_MARGIN = 1.0
+# Above this share, chance may leave no rule within both margins. A more cautious path
+# then stands by, and the bold one keeps only some of the error.
+_SAFE_MARGIN = 0.8
+_BOLD_SHARE = 0.85
 _SIGNED_ANCHORS = 7
 # With over this many standard errors, the side that matters gets most of the error.
 _UNEVEN_ROOM = 2.8
@@ -59,6 +64,7 @@ class Path:
     places: Floats
     starts: list[int]
     is_signed: bool = False
+    error_share: float = 1.0
 
     def __len__(self) -> int:
         return len(self.places)
@@ -118,9 +124,18 @@ class PathFinder:
                 return finder, tried[1:]
         return replace(self, lowest_share=1), [*tried[1:], self.unlimited]
 
-    def path(self, may_be_signed: bool) -> Path:
-        signed = self._signed_path() if may_be_signed and self._has_one_gap else None
-        return signed or self._rising_path()
+    def paths(self) -> Iterator[Path]:
+        """To be tried in turn. Their shares of the error add up to at most one."""
+        if self._has_one_gap and self._room(self.unlimited) <= _TWO_ENDED_ROOM:
+            bold = self._middle(_BOLD_SHARE, _MOST_MARGIN)
+            is_safe = self._room(bold) >= self._least_room(1, _SAFE_MARGIN)
+            if path := self._signed_path(bold, 1 if is_safe else _BOLD_SHARE):
+                yield path
+                safe = self._middle(1 - _BOLD_SHARE, _SAFE_MARGIN)
+                if not is_safe and (path := self._signed_path(safe, 1 - _BOLD_SHARE)):
+                    yield path
+                return
+        yield self.rising_path()
 
     @cached_property
     def cautious(self) -> list[Solution]:
@@ -178,7 +193,7 @@ class PathFinder:
             if each.criterion in self.plan.distances
         )
 
-    def _rising_path(self) -> Path:
+    def rising_path(self) -> Path:
         """From the safest rule to ones that are past the limit."""
         anchors = [self.unlimited]
         for clearance in reversed(_CLEARANCES):
@@ -206,19 +221,20 @@ class PathFinder:
             and not constraints[0].contrast.marginals
         )
 
-    def _signed_path(self) -> Path | None:
+    def _least_room(self, error_share: float, margin_share: float) -> float:
+        """In standard errors, for each side's margin to be that share of the limit."""
+        return standard_errors_charged(error_share * self.plan.delta / 2) / margin_share
+
+    def _middle(self, error_share: float, margin_share: float) -> Solution:
+        """The boldest even rule that leaves room for both sides' margins."""
+        least_room = self._least_room(error_share, margin_share)
+        roomy = (each for each in self.cautious if self._room(each) >= least_room)
+        return next(roomy, self.cautious[-1])
+
+    def _signed_path(self, middle: Solution, error_share: float) -> Path | None:
         """From an over-corrected rule to the other side. None if prices cannot get there."""
         (constraints,) = self.pricer.constraints
         distance = self.plan.distances[constraints.criterion]
-        if self._room(self.unlimited) > _TWO_ENDED_ROOM:
-            return None
-        least_room = standard_errors_charged(self.plan.delta / 2) / _MOST_MARGIN
-        middle = self.at_clearance(math.inf, self.unlimited)
-        if self._room(middle) < least_room:
-            middle = next(
-                (each for each in self.cautious if self._room(each) >= least_room),
-                self.cautious[-1],
-            )
         pricer = Pricer(
             self.pricer.scored, replace(middle.pricing, prices={}), [constraints]
         )
@@ -234,20 +250,21 @@ class PathFinder:
         )
         if min(-gaps[0], gaps[-1]) < reach / 2:
             return None
-        return Path(anchors[1:], _places(self._steps(anchors[1:])), [0], is_signed=True)
+        return Path(
+            anchors[1:], _places(self._steps(anchors[1:])), [0], True, error_share
+        )
 
-    def signed_errors(self, path: Path) -> tuple[float, float]:
-        """The errors for "the first group is not too far ahead", and for the second.
+    def signed_shares(self, path: Path) -> tuple[float, float]:
+        """The shares of the error for "the first group is not too far ahead", and for the second.
 
         Most goes to the group that is ahead with no limit, since that test decides how
         useful the rule is. A limit with little room needs both as wide as can be.
         """
         (constraints,) = self.pricer.constraints
         room = self._room(path.anchors[len(path.anchors) // 2])
-        main = self.plan.delta * (_MAIN_SHARE if room > _UNEVEN_ROOM else 0.5)
+        main = _MAIN_SHARE if room > _UNEVEN_ROOM else 0.5
         is_first_ahead = constraints.gaps(self.unlimited.rates[0])[0, 0, 1, 0] > 0
-        errors = (main, self.plan.delta - main)
-        return errors if is_first_ahead else errors[::-1]
+        return (main, 1 - main) if is_first_ahead else (1 - main, main)
 
     def _steps(self, anchors: list[Solution]) -> list[int]:
         """How many candidates each anchor begins."""

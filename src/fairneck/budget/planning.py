@@ -99,15 +99,11 @@ class Plan:
         Given S the rows are still independent. But the groups of P, and those of one
         column of S, would no longer be mixed as they are in the population.
         """
-        roles = self.cohort.roles
-        contrast = next(iter(self.cohort.contrasts.values()))
-        if (
-            roles.private
-            or self.has_noise
-            or contrast.marginals
-            or self.cohort.sample.images is not None
-        ):
+        has_images = self.cohort.sample.images is not None
+        is_only_s = self._has_one_attribute and self.cohort.roles.sensitive
+        if self.has_noise or has_images or not is_only_s:
             return [total]
+        contrast = next(iter(self.cohort.contrasts.values()))
         sizes = contrast.groups.take(self.cohort.people.random_row).sizes.clip(1)
         # Equal numbers would suit the test, and equal shares the training. This is between.
         leaning = sizes**-0.5
@@ -145,7 +141,11 @@ class Plan:
 
     @cached_property
     def _people(self) -> dict[Criterion, Floats]:
-        """Groups are counted on everyone, and their classes on the pilot rows."""
+        """Counted on the pilot rows, as (strata, groups).
+
+        One attribute's groups are counted on everyone, since its proof takes them as
+        given. With two attributes, the test of one could not take the other as given.
+        """
         counts = {}
         for criterion in self.budget.criteria:
             contrast = self.cohort.contrasts[criterion]
@@ -154,10 +154,18 @@ class Plan:
                 1, pilot.groups.sizes.sum()
             )
             mix = (pilot.sizes + pooled) / (pilot.groups.sizes + 1)
-            counts[criterion] = (
-                mix * contrast.groups.take(self.cohort.people.random_row).sizes
-            )
+            sizes = contrast.groups.take(self.cohort.people.random_row).sizes
+            if not self._has_one_attribute:
+                scale = len(self.cohort.people) / len(self.cohort.pilot)
+                sizes = scale * pilot.groups.sizes.clip(0.5)
+            counts[criterion] = mix * sizes
         return counts
+
+    @property
+    def _has_one_attribute(self) -> bool:
+        roles = self.cohort.roles
+        has_views = any(each.marginals for each in self.cohort.contrasts.values())
+        return not (has_views or (roles.sensitive and roles.private))
 
     @cached_property
     def _target_variance(self) -> float:

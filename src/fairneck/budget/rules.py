@@ -1,5 +1,6 @@
 """A budget with a target: find the most useful rule that the certifying rows allow."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -130,27 +131,27 @@ class _Search:
             finder = finder.with_lowest_settled()[0]
         delta = self.plan.delta
         if cutter := self._cutter():
-            if choice := self._by_cuts(cutter, finder.path(may_be_signed=False)):
+            if choice := self._by_cuts(cutter, finder.rising_path()):
                 return choice
             delta *= _ERROR_FOR_TIES
 
-        path = finder.path(may_be_signed=True)
-        passed = self._passing(path, finder, delta)
-        # Every candidate that passed carries the claim, so any of them may be taken.
-        useful = (
-            at
-            for at in self._most_useful_first(path, passed)
-            if self._is_useful(path.pricing(at))
-        )
-        best = None
-        for candidate in useful:
-            best = candidate if best is None else best
-            if self.plan.is_met_by(self._on_fitted_rows(path.pricing(candidate))):
-                return self._choice(path, path.pricing(candidate))
-        # Only a Z is released for the fitted rows too.
-        if best is not None and self.plan.decides:
-            return self._choice(path, path.pricing(best))
+        for path in finder.paths():
+            passed = self._passing(path, finder, path.error_share * delta)
+            if pricing := self._best(path, passed):
+                return self._choice(path, pricing)
         raise advice.refusal(finder, path.is_signed)
+
+    def _best(self, path: Path, passed: list[int]) -> Pricing | None:
+        # Every candidate that passed carries the claim, so any of them may be taken.
+        best = None
+        for candidate in self._most_useful_first(path, passed):
+            pricing = path.pricing(candidate)
+            if self._is_useful(pricing):
+                best = best or pricing
+                if self.plan.is_met_by(self._on_fitted_rows(pricing)):
+                    return pricing
+        # Only a Z is released for the fitted rows too.
+        return best if self.plan.decides else None
 
     def _passing(self, path: Path, finder: PathFinder, delta: float) -> list[int]:
         def passes(candidate: int, error: float, pairs: Pairs = None) -> bool:
@@ -164,9 +165,7 @@ class _Search:
         if not path.is_signed:
             return fallback_test(passes, len(path), shared_among(path.starts, delta))
         # Each side is tested from the end at which it is surest to hold.
-        first, second = (
-            error * delta / self.plan.delta for error in finder.signed_errors(path)
-        )
+        first, second = (share * delta for share in finder.signed_shares(path))
         last = len(path) - 1
         rising = fallback_test(
             lambda at, error: passes(at, error, _FIRST_AHEAD), len(path), {0: first}
@@ -247,8 +246,10 @@ class _Search:
 
     def _choice(self, path: Path, pricing: Pricing) -> Choice:
         model = self._model(pricing)
+        # Other bounds share the path's error among its candidates.
+        n_candidates = math.ceil(len(path) / path.error_share)
         certificate = replace(
-            self._issue(model, len(path)), fitted_rows=self._on_fitted_rows(pricing)
+            self._issue(model, n_candidates), fitted_rows=self._on_fitted_rows(pricing)
         )
         return Choice(model, certificate, False, self._history(path.anchors, pricing))
 

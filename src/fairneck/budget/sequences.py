@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-_FIRST_SHARE = 0.6
+FIRST_SHARE = 0.75
 
 
 def fallback_test(
@@ -29,7 +29,7 @@ def fallback_test(
 def shared_among(starts: list[int], error: float) -> dict[int, float]:
     """Most of the error goes to the safest start, since it is handed on from there."""
     first, *later = starts
-    errors = {first: error * (_FIRST_SHARE if later else 1)}
+    errors = {first: error * (FIRST_SHARE if later else 1)}
     for start in later:
-        errors[start] = errors.get(start, 0) + error * (1 - _FIRST_SHARE) / len(later)
+        errors[start] = errors.get(start, 0) + error * (1 - FIRST_SHARE) / len(later)
     return errors

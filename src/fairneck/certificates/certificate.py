@@ -60,6 +60,8 @@ class Certificate:
         With `sample_weight`, the value on the weighted certifying rows. It is not a bound.
     n_repeats : int
         The rows that were not counted, as they are copies or further rows of one person.
+    n_classes : int
+        A classifier's classes. Parity and odds are bounded for each class alone.
     covers_probabilities : bool
         Whether a classifier's `predict_proba` says no more than its decision does.
     """
@@ -81,6 +83,7 @@ class Certificate:
     weighted: dict[str, float] = field(default_factory=dict)
     n_repeats: int = 0
     covers_probabilities: bool = False
+    n_classes: int = 0
 
     def __getattr__(self, name: str) -> float:
         if name not in CRITERIA:
@@ -154,6 +157,9 @@ class Certificate:
                 if self.covers_probabilities
                 else "what an attacker reads from predict_proba, "
             )
+            # Of up to three classes, every set is one class or all but one.
+            if self.n_classes > 3:
+                scores += "parity or odds for several classes taken together, "
             return f"Not covered: {scores}people unlike these rows, and differences inside a group or bin."
         return (
             "Not covered: other columns released beside Z, several draws for one person, people unlike these "

@@ -12,6 +12,7 @@ from fairneck.io.atomic import check_outputs, replace_together
 from fairneck.io.cells import column_positions, name_key
 from fairneck.io.files import read_table
 from fairneck.models.fitted import Fitted
+from fairneck.models.gaussian import GaussianEncoder
 from fairneck.report.plain import plain
 from fairneck.workflows.chunk_job import column_names
 
@@ -71,7 +72,7 @@ def export(model: Path, out: Path) -> None:
     estimator = fn.load(model)
     estimator.export(out)
     message = f"Wrote {out}."
-    if not estimator.decides:
+    if isinstance(estimator.fitted_.model, GaussianEncoder):
         message += (
             " Its input `entropy` takes fresh bytes from os.urandom at every call."
         )

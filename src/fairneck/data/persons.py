@@ -42,6 +42,10 @@ _NO_CHANCE = 0.01
 # or its neighbours foretell.
 _LEAST_PILE = 20
 _PILE_FACTOR = 10
+# The variance of resampled rows' counts is at most about 1.3 times their mean less one.
+_MOST_DISPERSION = 2.5
+# Merging a smaller share of a group moves none of its rates by more than that share.
+_NOTABLE_COPIES = 0.01
 # An identifier has many values, few rows for each, and hardly any value that two groups
 # share.
 _LEAST_IDENTIFIER_VALUES = 100
@@ -250,12 +254,31 @@ class _DistinctRows:
             )
         if not has_copies:
             return counts
+        if _are_uneven(counts[is_isolated & ~is_pile]):
+            if has_ids:
+                return counts
+            raise InputError(
+                "Some rows repeat far more often than others. They may be copies, or "
+                "people who are alike, and the gaps differ with the reading. Remove "
+                f"any copies. {_ASK_FOR_IDS}"
+            )
         # Rows that people do share are copied as often as the isolated ones.
         is_one_person = is_isolated & ~is_pile
         copies_each = max(copies_each, counts[is_one_person].mean())
         # Rounded down unless nearly whole, since too few people is the safe error.
         shared = (counts / copies_each + 0.25).astype(np.intp)
         return np.where(is_one_person, 1, np.maximum(1, shared))
+
+
+def _are_uneven(counts: NDArray[np.intp]) -> bool:
+    """Whether merging would change whom the rows stand for.
+
+    Resampling copies rows whatever they hold, and its counts vary little.
+    """
+    n_copies = counts.sum() - len(counts)
+    if n_copies < max(_LEAST_PILE, _NOTABLE_COPIES * len(counts)):
+        return False
+    return bool(counts.var() > _MOST_DISPERSION * (counts.mean() - 1))
 
 
 def _are_beyond_chance(counts: NDArray[np.intp], chance: float) -> bool:

@@ -51,6 +51,11 @@ class Sample:
             )
         return np.asarray(weights / weights.mean())
 
+    def training_weights(self, rows: Rows) -> NDArray[np.float64]:
+        """With a mean of 1 on these rows, so that no certifying row sets their scale."""
+        weights = self.row_weights[rows]
+        return np.asarray(weights / (weights.mean() or 1))
+
     def survey_weights(self, rows: Rows) -> NDArray[np.float64] | None:
         """These rows' weights, if the user gave any."""
         return None if self.weights is None else self.row_weights[rows]

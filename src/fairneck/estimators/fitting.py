@@ -290,10 +290,14 @@ class Fitter:
         )
 
     def _outcomes(self, results: list[_Result], problem: Problem) -> list[Outcome]:
-        rows = np.union1d(problem.seen.rows, problem.trained_on.rows)
-        sketch = Sketch.of(problem.table.take(rows), problem.cohort.people.of_row[rows])
+        sketch = _sketch(
+            problem, np.union1d(problem.seen.rows, problem.trained_on.rows)
+        )
         outcomes = []
         for result in results:
+            choosing_sketch = None
+            if result.certificate and result.certificate.limits:
+                choosing_sketch = _sketch(problem, problem.certifying.rows)
             if result.collapsed:
                 _warn(
                     "The model has collapsed: it says nothing useful, and is fair only as noise is. Check the target "
@@ -302,6 +306,7 @@ class Fitter:
             certificate = result.certificate and replace(
                 result.certificate,
                 covers_probabilities=result.model.hides_scores,
+                n_classes=result.model.n_outputs if self.decides else 0,
                 n_repeats=len(problem.certifying.rows)
                 - len(problem.certifying.one_each),
             )
@@ -322,9 +327,14 @@ class Fitter:
                 result.collapsed,
                 result.history,
                 list(problem.shares),
+                choosing_sketch,
             )
             outcomes.append(Outcome.of(fitted, problem.cohort))
         return outcomes
+
+
+def _sketch(problem: Problem, rows: Rows) -> Sketch:
+    return Sketch.of(problem.table.take(rows), problem.cohort.people.of_row[rows])
 
 
 def _warn(message: str) -> None:

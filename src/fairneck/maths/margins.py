@@ -16,6 +16,8 @@ _BOX_SHARE = 0.04
 # Cells this fine add about a twentieth of a standard error to the margin.
 _GRID_CELLS = 96
 _RESOLUTION = 1e-4
+# With more rows than this in each group, studentising gains under a twentieth.
+_FEW_ROWS = 3000
 # With the box, the exact test charges this many times the normal quantile.
 _EXACT_OVER_NORMAL = 1.08
 
@@ -76,8 +78,46 @@ def rates_are_within(
     Each difference gets an exact test. Its unknown base rate is confined to a
     Clopper-Pearson box, whose error is added to the p-value (Berger and Boos, 1994).
     """
-    from scipy.special import betaincinv
+    # The choice of test must not depend on the hits.
+    if hits.shape == (2, 1) and sizes.min() < _FEW_ROWS:
+        orders = [[0, 1], [1, 0]]
+        return all(
+            _studentised_test(hits[order, 0], sizes[order], gap, delta)
+            for order in orders
+            if pairs is None or pairs[order[0], order[1]]
+        )
+    return _differences_are_within(hits, sizes, gap, delta, pairs)
 
+
+def _studentised_test(hits: Counts, sizes: Counts, gap: float, delta: float) -> bool:
+    """Whether the first rate is shown not to exceed the second by more than `gap`.
+
+    With few rows the box is wide, and a plain difference would be charged the largest
+    variance in it. So outcomes are ranked in standard errors instead.
+    """
+    rates = hits / sizes
+    room = gap - (rates[0] - rates[1])
+    if _is_hopeless(room, _variance(rates, sizes), delta):
+        return False
+    second = np.arange(sizes[1] + 1)
+    # The rates that each count of the second group suggests, were the gap just reached.
+    base = (second + 1) / (sizes[1] + 2) * (1 - gap)
+    errors = np.sqrt(_variance(np.column_stack([base + gap, base]), sizes))
+    most = sizes[0] * (second / sizes[1] + gap - room * errors / errors[hits[1]])
+    # Counting more outcomes as extreme is safe, and makes the chance monotone.
+    most = np.maximum.accumulate(np.floor(most + 1e-6).astype(np.int64))
+    low, high = _box(hits, sizes, delta)
+    return _p_value(gap, most, sizes, low, high) <= (1 - _BOX_SHARE) * delta
+
+
+def _differences_are_within(
+    hits: Counts,
+    sizes: Counts,
+    gap: float,
+    delta: float,
+    pairs: NDArray[np.bool_] | None = None,
+) -> bool:
+    """Outcomes are ranked by their difference, which lets clear cases pass early."""
     level = (1 - _BOX_SHARE) * delta
     rates = hits / sizes[:, None]
     room = gap - (rates[:, None] - rates)
@@ -93,35 +133,49 @@ def rates_are_within(
     own_hits = hits[groups, event[:, None]]
     own_sizes = sizes[groups]
     room = room[is_open]
-    errors = np.sqrt(_variance(own_hits / own_sizes, own_sizes))
-    # The exact test would fail these too, and failing is always safe.
-    if (room <= 0.9 * normal_quantile(delta) * errors).any():
+    if _is_hopeless(room, _variance(own_hits / own_sizes, own_sizes), delta):
         return False
 
-    tail = _BOX_SHARE * delta / 4
-    misses = own_sizes - own_hits
-    low = betaincinv(own_hits.clip(1), misses + 1, tail) * (own_hits > 0)
-    high = np.where(misses > 0, betaincinv(own_hits + 1, misses.clip(1), 1 - tail), 1)
+    low, high = _box(own_hits, own_sizes, delta)
     variance = _variance(np.clip(0.5, low, high), own_sizes)
     bernstein = np.exp(
         -(room**2) / (2 * variance + 2 * room / own_sizes.min(axis=1) / 3)
     )
     closest_first = np.argsort(-bernstein)
-    return all(
-        _p_value(gap, own_hits[at], own_sizes[at], low[at], high[at]) <= level
-        for at in closest_first[bernstein[closest_first] > level]
-    )
+    for at in closest_first[bernstein[closest_first] > level]:
+        n_first, n_second = own_sizes[at]
+        more = np.arange(n_second + 1) - own_hits[at, 1]
+        most = own_hits[at, 0] + more * n_first // n_second
+        if _p_value(gap, most, own_sizes[at], low[at], high[at]) > level:
+            return False
+    return True
+
+
+def _is_hopeless(room: Floats, variance: Floats, delta: float) -> bool:
+    """The exact test would nearly always fail these too, and failing is safe."""
+    return bool(np.any(room <= 0.9 * normal_quantile(delta) * np.sqrt(variance)))
+
+
+def _box(hits: Counts, sizes: Counts, delta: float) -> tuple[Floats, Floats]:
+    """Clopper-Pearson intervals for two rates."""
+    from scipy.special import betaincinv
+
+    tail = _BOX_SHARE * delta / 4
+    misses = sizes - hits
+    low = betaincinv(hits.clip(1), misses + 1, tail) * (hits > 0)
+    high = np.where(misses > 0, betaincinv(hits + 1, misses.clip(1), 1 - tail), 1)
+    return low, high
 
 
 def rate_gap_bound(hits: Counts, sizes: Counts, delta: float) -> float:
-    """The least gap that `rates_are_within` shows for (groups, events) of `hits`."""
+    """The least gap that the test of differences shows for (groups, events) of `hits`."""
     rates = hits / sizes[:, None]
     failed = float(np.ptp(rates, axis=0).max())
     margins = sampling_margin(sizes, (1 - _BOX_SHARE) * delta)
     shown = min(1.0, failed + float(margins[~np.eye(len(sizes), dtype=bool)].max()))
     while shown - failed > _RESOLUTION:
         middle = (failed + shown) / 2
-        if rates_are_within(hits, sizes, middle, delta):
+        if _differences_are_within(hits, sizes, middle, delta):
             shown = middle
         else:
             failed = middle
@@ -129,14 +183,17 @@ def rate_gap_bound(hits: Counts, sizes: Counts, delta: float) -> float:
 
 
 def _variance(rates: Floats, sizes: Counts) -> Floats:
-    return np.asarray((rates * (1 - rates) / sizes).sum(axis=1))
+    return np.asarray((rates * (1 - rates) / sizes).sum(axis=-1))
 
 
 def _p_value(
-    gap: float, hits: Counts, sizes: Counts, low: Floats, high: Floats
+    gap: float, most: Counts, sizes: Counts, low: Floats, high: Floats
 ) -> float:
-    """At least the chance of so small a difference, over all rates in the box that
-    differ by `gap` or more."""
+    """At least the chance of an outcome as extreme, over all rates in the box that
+    differ by `gap` or more.
+
+    For each count of the second group, the first's is extreme up to `most`, which rises.
+    """
     top = min(high[1], high[0] - gap)
     if top < low[1]:
         return 0.0
@@ -145,9 +202,8 @@ def _p_value(
     edges = np.linspace(low[1], top, _GRID_CELLS + 1)
     first, first_mass = _binomial(int(sizes[0]), np.maximum(edges[:-1] + gap, low[0]))
     second, second_mass = _binomial(int(sizes[1]), edges[1:])
-    most = (hits[0] * sizes[1] + (second - hits[1]) * sizes[0]) // sizes[1]
     at_most = np.pad(first_mass.cumsum(axis=1), ((0, 0), (1, 0)))
-    places = np.clip(most - first[0] + 1, 0, len(first))
+    places = np.clip(most[second] - first[0] + 1, 0, len(first))
     inside = (second_mass * at_most[:, places]).sum(axis=1)
     # The mass outside the listed counts is charged in full.
     return float((inside + 2 - first_mass.sum(axis=1) - second_mass.sum(axis=1)).max())

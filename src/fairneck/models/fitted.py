@@ -37,6 +37,7 @@ _NOTABLE_DRIFT = 0.005
 class Fitted:
     """The result of `fit`. `seed` governed training and evaluation; release noise never uses it.
 
+    `sketch` knows the fitted rows, and `choosing_sketch` any certifying rows that chose the model.
     `id_column` is None if fit had no ids, and empty if they had no name. `options` are not saved: they say where and
     how images are embedded.
     """
@@ -55,6 +56,7 @@ class Fitted:
     collapsed: bool
     history: dict[str, Floats]
     certifying_shares: list[float]
+    choosing_sketch: Sketch | None
     options: Options = field(default_factory=Options)
 
     @property
@@ -109,6 +111,17 @@ class Fitted:
         return table
 
     def read_unseen(self, sample: Sample) -> Table:
+        """As `read`, but rows that fitted or chose the model are refused."""
+        table = self.read_unfitted(sample)
+        if self.choosing_sketch and self.choosing_sketch.shared_rows(table):
+            raise InputError(
+                "Many of these rows are ones that fit kept aside. They chose the model, "
+                "and hold more of the small groups, so new figures from them would not "
+                "hold. Bring rows that fit never saw, or read certificate_."
+            )
+        return table
+
+    def read_unfitted(self, sample: Sample) -> Table:
         """As `read`, but rows that the model was fitted on are refused."""
         table = self.read(sample)
         if shared := self.sketch.shared_rows(table):
@@ -178,6 +191,7 @@ class Fitted:
             certificate,
             covers_probabilities=self.model.hides_scores,
             n_repeats=n_repeats,
+            n_classes=self.model.n_outputs if self.model.decides else 0,
         )
 
 

@@ -51,6 +51,7 @@ def from_format_1(text: str, arrays: Arrays) -> Json:
     if fitted["certificate"] is not None:
         fitted["certificate"] = _certificate(fitted["certificate"], fitted["roles"])
     fitted["certifying_shares"] = []
+    fitted["choosing_sketch"] = None
     del fitted["type"]
     return {"parameters": old["parameters"], "fitted": fitted | {"record": "fitted"}}
 
@@ -234,6 +235,7 @@ def _certificate(old: Json, roles: Json) -> Json:
         "weighted": {},
         "n_repeats": 0,
         "covers_probabilities": False,
+        "n_classes": 0,
     }
 
 

@@ -221,6 +221,7 @@ class CertificateRecord(Record, frozen=True, tag="certificate"):
     weighted: Figures
     n_repeats: Count
     covers_probabilities: bool
+    n_classes: Count
 
 
 class SketchRecord(Record, frozen=True, tag="sketch"):
@@ -245,6 +246,7 @@ class FittedRecord(Record, frozen=True, tag="fitted"):
     collapsed: bool
     history: dict[str, Array]
     certifying_shares: list[NotNegative]
+    choosing_sketch: SketchRecord | None
 
 
 class FileRecord(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -152,7 +152,7 @@ def _target_columns(objectives: Sequence[Objective], problem: Problem) -> _Colum
     rows = problem.seen.rows
     columns: _Columns = {}
     if sample.weights is not None:
-        columns["weights"] = sample.row_weights[rows].astype(np.float32)
+        columns["weights"] = sample.training_weights(rows).astype(np.float32)
     if target and _any_has(objectives, "beta1", "beta2", "class_prior"):
         features = target.features(sample.y)[rows]
         codes = target.groups(sample.y).codes[rows, None]

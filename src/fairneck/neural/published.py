@@ -305,7 +305,7 @@ def fit_probe(encoder: GaussianEncoder, problem: Problem, seed: int) -> Probe:
     draws = int(np.clip(_PROBE_POINTS // len(rows), 1, _MOST_PROBE_DRAWS))
     noise = np.random.default_rng(seed).standard_normal((draws, *channel.mean.shape))
     z = channel.sample(noise).reshape(-1, encoder.n_outputs)
-    row_weights = problem.cohort.sample.row_weights[rows]
+    row_weights = problem.cohort.sample.training_weights(rows)
     regression = LogisticRegression(max_iter=1000).fit(
         z / z.std(), np.tile(labels[rows], draws), np.tile(row_weights, draws)
     )

@@ -144,7 +144,7 @@ def _rows_kept_aside(estimator: FairEstimator, fitted: Fitted, own: Sample) -> R
             "with certify_fraction=0.2."
         )
     # In another order, the same positions would be rows that the model was fitted on.
-    fitted.read_unseen(own.take(rows))
+    fitted.read_unfitted(own.take(rows))
     return rows
 
 
