@@ -184,7 +184,7 @@ def test_a_table_of_few_distinct_rows_is_learned():
 
 
 def test_too_few_rows_are_refused_with_advice_that_works():
-    X, y, s = make_people(1000)
+    X, y, s = make_people(200)
     encoder = quick(fn.VIB()).fit(X, y)
     with pytest.raises(
         fn.BudgetError, match=r"too few.*sex = f.*tightest limit.*needs about"
@@ -255,3 +255,74 @@ def test_the_default_is_the_fairest_useful_model(new_people):
     )
     Z = encoder.transform(X)
     assert LogisticRegression().fit(Z, y).score(Z, y) > 0.78
+
+
+def test_a_small_change_of_a_row_seldom_changes_its_decision():
+    X, y, s = make_people(4000)
+    X = X.drop(columns="job")
+    X_new = make_people(20_000, seed=1)[0].drop(columns="job")
+    nudges = np.random.default_rng(0).normal(size=(len(X_new), 2))
+    nudged = X_new.copy()
+    nudged[["skill", "proxy"]] += 0.001 * nudges
+    ours = fn.FairClassifier(fn.Budget(0.1), random_state=0)
+    ours.fit(X, y, sensitive_features=s)
+    plain = load_lightgbm().LGBMClassifier(n_jobs=1, verbosity=-1).fit(X, y)
+    flips = [
+        (each.predict(X_new) != each.predict(nudged)).sum() for each in (ours, plain)
+    ]
+    assert flips[0] <= 3 * flips[1]
+
+
+@pytest.mark.parametrize("kind", [fn.FairEncoder, fn.FairClassifier])
+def test_two_equal_groups_need_under_4500_rows_for_a_limit_of_5_points(kind):
+    X, y, s = make_people(4500)
+    X_new, _, s_new = make_people(40_000, seed=1)
+    model = kind(fn.Budget(0.05), random_state=0).fit(X, y, sensitive_features=s)
+    observed = model.certify(X_new, sensitive_features=s_new).observed
+    assert observed["demographic_parity"] <= 0.05
+
+
+def test_a_graded_z_has_no_noise_and_more_levels_with_more_rows(budgeted, new_people):
+    X, y, s = make_people(1500)
+    small = fn.FairEncoder(fn.Budget(0.1), random_state=0).fit(
+        X, y, sensitive_features=s
+    )
+    Z = budgeted.transform(new_people[0])
+    np.testing.assert_array_equal(Z, budgeted.transform(new_people[0]))
+    assert len(np.unique(small.transform(X))) < len(np.unique(Z)) <= 8
+
+
+def test_reading_s_keeps_more_accuracy_and_needs_s(new_people):
+    X, y, s = make_people(4000)
+    X_new, y_new, s_new = new_people
+    blind, reading = (
+        fn.FairClassifier(fn.Budget(0.08), reads_sensitive=reads, random_state=0).fit(
+            X.drop(columns="proxy").assign(skill=X.skill + (s == "m")),
+            y,
+            sensitive_features=s,
+        )
+        for reads in (False, True)
+    )
+    X_new = X_new.drop(columns="proxy").assign(skill=X_new.skill + (s_new == "m"))
+    decisions = reading.predict(X_new, sensitive_features=s_new)
+    assert demographic_parity_gap(None, decisions, sensitive_features=s_new) <= 0.08
+    assert (decisions == y_new).mean() > blind.score(X_new, y_new) + 0.02
+    with pytest.raises(fn.InputError, match="reads S"):
+        reading.predict(X_new)
+
+
+def test_advice_on_a_small_table_is_true_and_not_far_too_high(shared):
+    table = pd.read_csv(shared / "tables/german.data", sep=" ", header=None)[:750]
+    y = table.pop(20)
+    s = table.pop(8).isin(["A92", "A95"])
+
+    def fit(limit):
+        model = fn.FairClassifier(fn.Budget(limit), random_state=0)
+        return model.fit(table, y, sensitive_features=s)
+
+    with pytest.raises(fn.BudgetError) as caught:
+        fit(0.03)
+    advised = caught.value.tightest_limit
+    assert fit(advised).certificate_.demographic_parity == advised
+    with pytest.raises(fn.BudgetError):
+        fit(advised / 2)

@@ -97,9 +97,9 @@ def remember_paths(search, monkeypatch):
     """They do not depend on the certifying rows, and finding them takes the time."""
     finder = search.finder
     rising = finder.rising_path()
-    paths = list(finder.paths())
+    path = finder.path()
     monkeypatch.setattr(PathFinder, "rising_path", lambda _: rising)
-    monkeypatch.setattr(PathFinder, "paths", lambda _: paths)
+    monkeypatch.setattr(PathFinder, "path", lambda _: path)
     order = rules._Search._most_useful_first
     ranks = {}
 

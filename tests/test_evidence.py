@@ -309,6 +309,7 @@ def test_a_number_that_is_constant_for_each_person_is_a_feature_and_a_second_id_
 def test_people_who_are_alike_are_not_merged_into_another_population():
     X, y, s = make_people(6000)
     rng = np.random.default_rng(0)
+    X = X[["skill", "proxy"]].assign(other=rng.normal(size=6000))
     alike = np.flatnonzero((s == "f") & (rng.random(6000) < 0.3))
     X.iloc[alike] = X.iloc[rng.choice(alike[:100], len(alike))].to_numpy()
     y.iloc[alike] = 0

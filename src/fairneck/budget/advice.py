@@ -15,7 +15,7 @@ _DRAWS = 200
 _MOST_DRAWN_GAPS = 2_000_000
 _RULES_TRIED = 12
 # The rules of a new fit differ from these, so the advice has this much to spare.
-_SPARE = 1.15
+_SPARE = 1.25
 # A rule that only just counts as useful here may not in a new fit.
 _SURELY_USEFUL = 2 * COLLAPSED
 # Prices follow the scored rows' luck, but only as far as x tells the groups apart.

@@ -4,7 +4,6 @@ A few anchors are solved for, and the candidates are the rules between them.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -30,6 +29,8 @@ _STILL_USEFUL = 0.5
 _LOWEST_CHANCE = 1.0
 # A cautious anchor moves all but this share of the rows to the commonest level.
 _CAUTIOUS_SHARES = (0.75, 0.5, 0.3, 0.15)
+_LEAST_KEPT = 0.7
+_MOST_HALVINGS = 4
 # Caution is needless if the limit leaves this many standard errors beyond the margin.
 _SAFE_CLEARANCE = 4.0
 # Neighbouring candidates differ by about this many standard errors.
@@ -38,12 +39,6 @@ _MOST_STEPS = 40
 _STEPS_FAR_FROM_THE_LIMIT = 6
 # Under this many standard errors, one signed gap is tested from both ends.
 _TWO_ENDED_ROOM = 5.0
-# The share of the limit that a margin may take before caution is needed.
-_MOST_MARGIN = 1.0
-# Above this share, chance may leave no rule within both margins. A more cautious path
-# then stands by, and the bold one keeps only some of the error.
-_SAFE_MARGIN = 0.8
-_BOLD_SHARE = 0.85
 _SIGNED_ANCHORS = 7
 # With over this many standard errors, the side that matters gets most of the error.
 _UNEVEN_ROOM = 2.8
@@ -55,7 +50,7 @@ _SIGNED_REACH = 4.5
 @dataclass(frozen=True)
 class Path:
     """Candidate i lies at `places[i]` along the `anchors`: 1.5 is half way from the
-    second to the third. Testing may begin at each of the `starts`.
+    second to the third. Testing may begin at each of the `starts`, the main one first.
 
     A path that `is_signed` runs from one of two groups being ahead to the other.
     """
@@ -64,7 +59,6 @@ class Path:
     places: Floats
     starts: list[int]
     is_signed: bool = False
-    error_share: float = 1.0
 
     def __len__(self) -> int:
         return len(self.places)
@@ -124,18 +118,9 @@ class PathFinder:
                 return finder, tried[1:]
         return replace(self, lowest_share=1), [*tried[1:], self.unlimited]
 
-    def paths(self) -> Iterator[Path]:
-        """To be tried in turn. Their shares of the error add up to at most one."""
-        if self._has_one_gap and self._room(self.unlimited) <= _TWO_ENDED_ROOM:
-            bold = self._middle(_BOLD_SHARE, _MOST_MARGIN)
-            is_safe = self._room(bold) >= self._least_room(1, _SAFE_MARGIN)
-            if path := self._signed_path(bold, 1 if is_safe else _BOLD_SHARE):
-                yield path
-                safe = self._middle(1 - _BOLD_SHARE, _SAFE_MARGIN)
-                if not is_safe and (path := self._signed_path(safe, 1 - _BOLD_SHARE)):
-                    yield path
-                return
-        yield self.rising_path()
+    def path(self) -> Path:
+        signed = self._signed_path() if self._has_one_gap else None
+        return signed or self.rising_path()
 
     @cached_property
     def cautious(self) -> list[Solution]:
@@ -144,21 +129,34 @@ class PathFinder:
         Their rates vary less, so they pass with fewer rows.
         """
         anchors = [self.at_clearance(math.inf, self.unlimited)]
+        counts = np.bincount(anchors[0].levels)
+        commonest = int(counts.argmax())
+        n_others = counts.sum() - counts[commonest]
+        for share in _CAUTIOUS_SHARES if n_others else ():
+            anchors.append(self._favouring(commonest, share * n_others, anchors[-1]))
+        return anchors
+
+    def _favouring(self, level: int, n_others: float, start: Solution) -> Solution:
+        """An even rule that leaves about `n_others` scored rows on the other levels."""
         free = self.pricer.free
-        worth = anchors[0].pricing.worth(self.pricer.scored.sample)
-        commonest = np.bincount(worth.argmax(axis=1)).argmax()
-        leads = worth.max(axis=1) - worth[:, commonest]
+        worth = start.pricing.worth(self.pricer.scored.scores)
+        leads = np.sort(worth.max(axis=1) - worth[:, level])
+        bonus = leads[-max(1, round(n_others))]
         # The offsets add up to zero, so that a classifier's worths still add up to one.
-        favour = np.eye(len(free.offset))[commonest] - 1 / len(free.offset)
-        for share in _CAUTIOUS_SHARES if (leads > 0).any() else ():
-            bonus = np.quantile(leads[leads > 0], 1 - share)
+        favour = np.eye(len(free.offset))[level] - 1 / len(free.offset)
+        # Prices then ease too, which moves further rows, so the bonus may overshoot.
+        for _ in range(_MOST_HALVINGS):
+            offset = start.pricing.offset + bonus * favour
             pricer = Pricer(
                 self.pricer.scored,
-                replace(free, offset=free.offset + bonus * favour),
+                replace(free, offset=offset),
                 self.pricer.constraints,
             )
-            anchors.append(self.at_clearance(math.inf, anchors[-1], pricer))
-        return anchors
+            found = self.at_clearance(math.inf, start, pricer)
+            if (found.levels != level).sum() >= _LEAST_KEPT * n_others:
+                break
+            bonus /= 2
+        return found
 
     def _aims(self, at: int, rates: Floats, clearance: float) -> Floats:
         constraints = self.pricer.constraints[at]
@@ -210,6 +208,9 @@ class PathFinder:
         firsts = np.cumsum([0, *steps])
         # Besides the safest: the fairest, and the two that are on the margin.
         starts = [0, *firsts[len(cautious) + np.array([0, 3, 4])].tolist()]
+        if cautious:
+            # The most cautious rules keep little, and only stand by.
+            starts = [int(firsts[1]), *starts[:3]]
         return Path(cautious + anchors, _places(steps), starts)
 
     @property
@@ -221,20 +222,19 @@ class PathFinder:
             and not constraints[0].contrast.marginals
         )
 
-    def _least_room(self, error_share: float, margin_share: float) -> float:
-        """In standard errors, for each side's margin to be that share of the limit."""
-        return standard_errors_charged(error_share * self.plan.delta / 2) / margin_share
+    def _signed_path(self) -> Path | None:
+        """From an over-corrected rule to the other side.
 
-    def _middle(self, error_share: float, margin_share: float) -> Solution:
-        """The boldest even rule that leaves room for both sides' margins."""
-        least_room = self._least_room(error_share, margin_share)
-        roomy = (each for each in self.cautious if self._room(each) >= least_room)
-        return next(roomy, self.cautious[-1])
-
-    def _signed_path(self, middle: Solution, error_share: float) -> Path | None:
-        """From an over-corrected rule to the other side. None if prices cannot get there."""
+        None if rows are plenty, or prices cannot get there.
+        """
+        if self._room(self.unlimited) > _TWO_ENDED_ROOM:
+            return None
         (constraints,) = self.pricer.constraints
         distance = self.plan.distances[constraints.criterion]
+        # The middle is the boldest even rule that leaves room for both sides' margins.
+        least_room = standard_errors_charged(self.plan.delta / 2)
+        roomy = (each for each in self.cautious if self._room(each) >= least_room)
+        middle = next(roomy, self.cautious[-1])
         pricer = Pricer(
             self.pricer.scored, replace(middle.pricing, prices={}), [constraints]
         )
@@ -250,9 +250,7 @@ class PathFinder:
         )
         if min(-gaps[0], gaps[-1]) < reach / 2:
             return None
-        return Path(
-            anchors[1:], _places(self._steps(anchors[1:])), [0], True, error_share
-        )
+        return Path(anchors[1:], _places(self._steps(anchors[1:])), [0], is_signed=True)
 
     def signed_shares(self, path: Path) -> tuple[float, float]:
         """The shares of the error for "the first group is not too far ahead", and for the second.

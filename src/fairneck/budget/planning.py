@@ -1,5 +1,6 @@
 """How many rows a budget keeps for its certificate, and from which groups."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -21,11 +22,13 @@ _LOWEST_SHARE = 0.15
 _PLENTY_OF_ROWS = 100_000
 # Rows are added until the limit is this many margins wide. Each level of a Z costs
 # rows, and a noisy Z with no target has the most.
-_ROOM_FOR_DECISIONS = 1.7
+_ROOM_FOR_CHANCE = 0.7
 _ROOM_FOR_LEVELS = 4.0
 _ROOM_FOR_NOISE = 5.0
 # A graded Z gives up levels before it takes more than this share for them.
 _MOST_SHARE_FOR_LEVELS = 0.4
+# Beyond two groups no path runs both ways, so a group's own rows must aim the rule too.
+_MOST_SHARE_OF_MANY = 0.65
 _SHARES_TRIED = 40
 
 
@@ -83,13 +86,20 @@ class Plan:
         least = min(usual, _PLENTY_OF_ROWS / len(self.cohort.people))
         if not self.limits:
             return [least]
-        room = _ROOM_FOR_NOISE if self.has_noise else _ROOM_FOR_DECISIONS
+        # The largest of many chance differences is larger than one.
+        n_cells = max(self._people[criterion].size for criterion in self.limits)
+        room = 1 + _ROOM_FOR_CHANCE * math.log2(n_cells)
+        if self.has_noise:
+            room = _ROOM_FOR_NOISE
+        # Once the groups that set the margin give all they may, more rows buy nothing.
+        most_room = self.room(self.spread_over_groups(MOST_CERTIFYING))
         for total in np.geomspace(least, MOST_CERTIFYING, _SHARES_TRIED):
             shares = self.spread_over_groups(float(total))
             wants_levels = (
                 not (self.decides or self.has_noise) and total < _MOST_SHARE_FOR_LEVELS
             )
-            if self.room(shares) >= (_ROOM_FOR_LEVELS if wants_levels else room):
+            wanted = max(room, _ROOM_FOR_LEVELS) if wants_levels else room
+            if self.room(shares) >= min(wanted, most_room):
                 break
         return shares
 
@@ -108,7 +118,10 @@ class Plan:
         # Equal numbers would suit the test, and equal shares the training. This is between.
         leaning = sizes**-0.5
         scales = np.geomspace(1, 1 / leaning.min(), 400)[:, None] * total
-        options = np.minimum(scales * leaning, self.cohort.most_certifying)
+        most = self.cohort.most_certifying
+        if len(sizes) > 2:
+            most = min(most, _MOST_SHARE_OF_MANY)
+        options = np.minimum(scales * leaning, most)
         shares = options[abs(options @ sizes - total * sizes.sum()).argmin()]
         return [*shares.tolist(), float(shares.min())]
 

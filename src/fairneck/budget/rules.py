@@ -1,6 +1,5 @@
 """A budget with a target: find the most useful rule that the certifying rows allow."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -135,10 +134,9 @@ class _Search:
                 return choice
             delta *= _ERROR_FOR_TIES
 
-        for path in finder.paths():
-            passed = self._passing(path, finder, path.error_share * delta)
-            if pricing := self._best(path, passed):
-                return self._choice(path, pricing)
+        path = finder.path()
+        if pricing := self._best(path, self._passing(path, finder, delta)):
+            return self._choice(path, pricing)
         raise advice.refusal(finder, path.is_signed)
 
     def _best(self, path: Path, passed: list[int]) -> Pricing | None:
@@ -246,10 +244,8 @@ class _Search:
 
     def _choice(self, path: Path, pricing: Pricing) -> Choice:
         model = self._model(pricing)
-        # Other bounds share the path's error among its candidates.
-        n_candidates = math.ceil(len(path) / path.error_share)
         certificate = replace(
-            self._issue(model, n_candidates), fitted_rows=self._on_fitted_rows(pricing)
+            self._issue(model, len(path)), fitted_rows=self._on_fitted_rows(pricing)
         )
         return Choice(model, certificate, False, self._history(path.anchors, pricing))
 

@@ -162,7 +162,7 @@ class Certificate:
                 scores += "parity or odds for several classes taken together, "
             return f"Not covered: {scores}people unlike these rows, and differences inside a group or bin."
         return (
-            "Not covered: other columns released beside Z, several draws for one person, people unlike these "
+            "Not covered: other columns released beside Z, several Zs for one person, people unlike these "
             "rows, differences inside a group or bin, and what the model file reveals."
         )
 
