@@ -11,11 +11,14 @@ import fairneck as fn
 from fairneck.cli.app import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+DOCS = ROOT / "docs"
+# `mkdocs build --strict` checks the links of the pages under docs/, but not of these.
+TOP_PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md"]
+PAGES = [*TOP_PAGES, *sorted(DOCS.rglob("*.md"))]
 
 
 def examples(page):
-    """Python blocks, and console blocks of fairneck commands. `sh` blocks set things up, and are not run."""
+    """Python blocks, and console blocks of commands. `sh` blocks are not run."""
     return re.findall(r"```(python|console)\n(.*?)```", page.read_text(), re.DOTALL)
 
 
@@ -29,31 +32,51 @@ def test_examples_run(page, run, tmp_path, monkeypatch):
     for language, code in examples(page):
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
-        for command in re.findall(
-            r"^\$ fairneck (.*)", code.replace("\\\n", ""), re.MULTILINE
-        ):
+        unwrapped = code.replace("\\\n", "")
+        for command in re.findall(r"^\$ fairneck (.*)", unwrapped, re.MULTILINE):
             assert run(*shlex.split(command))[0] == 0, command
+    if page.stem == "tutorial":
+        check_what_the_tutorial_says(names)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def check_what_the_tutorial_says(names):
+    before = names["rates_before"]
+    after = names["rates_after"]
+    assert before["Male"] - before["Female"] > 0.15
+    assert abs(after["Male"] - after["Female"]) <= 0.05
+    assert names["Z"].shape[1] == 1
+    assert not hasattr(names["strict"], "certificate_")
+
+
+@pytest.mark.parametrize("page", TOP_PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for target in re.findall(r'(?:\]\(|src=")(?!http|#)([^)#"]+)', page.read_text()):
+        assert (ROOT / target).exists(), target
 
 
-def test_the_reference_names_everything():
-    api, commands = (
-        (ROOT / "docs" / name).read_text() for name in ("api.md", "commands.md")
-    )
-    assert not [
-        name
-        for name in [*dir(fn), *fn.FairEncoder().get_params()]
-        if not re.search(rf"\b{name}\b", api) and name != "__version__"
-    ]
+@pytest.mark.parametrize(
+    "page", [ROOT / "CONTRIBUTING.md", DOCS / "architecture.md", DOCS / "deploying.md"]
+)
+def test_source_files_that_are_named_exist(page):
+    for path in re.findall(r"`([\w/]+\.py)`", page.read_text()):
+        assert (ROOT / path).exists() or (ROOT / "src/fairneck" / path).exists(), path
+
+
+def test_the_api_reference_has_every_public_name():
+    text = "".join(page.read_text() for page in (DOCS / "api").glob("*.md"))
+    listed = set(re.findall(r"^::: fairneck\.(\w+)$", text, re.MULTILINE))
+    assert listed == set(dir(fn)) - {"__version__"}
+
+
+def test_the_docstring_explains_every_setting():
+    explained = re.findall(r"^\s*(\w+) : ", fn.FairEncoder.__doc__, re.MULTILINE)
+    assert set(fn.FairEncoder().get_params()) <= set(explained)
+
+
+def test_the_command_reference_has_every_option():
+    text = (DOCS / "commands.md").read_text()
+    listed = set(re.findall(r"--[\w-]+", text))
     for name, command in typer.main.get_command(app).commands.items():
-        options = [
-            each.opts[0] for each in command.params if each.opts[0].startswith("--")
-        ]
-        assert not [
-            word for word in (f"fairneck {name}", *options) if word not in commands
-        ]
+        assert f"fairneck {name}" in text
+        words = {parameter.opts[0] for parameter in command.params}
+        assert {word for word in words if word.startswith("--")} <= listed
