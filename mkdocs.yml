@@ -68,8 +68,8 @@ plugins:
             docstring_style: numpy
             docstring_section_style: list
             filters: ["!^_"]
-            inherited_members: true
             members_order: source
+            merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_root_full_path: false
