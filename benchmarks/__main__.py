@@ -12,7 +12,8 @@ BENCHMARKS = {
     "growth": "time and memory at large sizes",
     "gpu": "a sweep beside the plain loop on a GPU, and its agreement with the CPU",
     "adult": "the quality of budgets, RFIB and the audit on Adult",
-    "classifier": "FairClassifier beside fairlearn (needs --data)",
+    "classifier": "FairClassifier beside OxonFair and fairlearn (needs --data)",
+    "budgets": "what a limit costs, on small tables and large (needs --data)",
     "subgroup": "a subgroup missing from training (needs --data)",
 }
 

@@ -94,10 +94,25 @@ def adult(split):
 
 
 def table_splits(name, data, seed):
-    """Training and test rows, as (X, y, s): Adult's own split, or 70% to train on."""
+    """Training and test rows, as (X, y, s): Adult's own split, 50,000 of the first
+    150,000 and the last 100,000 of ACS, or 70% to train on."""
     if name == "adult":
         return adult("train"), adult("test")
-    if name == "bank":
+    if name.startswith("acs"):
+        X = pd.read_csv(data / "tables/acs_income.csv.gz")
+        y = X.pop("high_income")
+        s = X.pop("race" if name == "acs by race" else "sex")
+        codes = X.columns.drop(["WKHP", "AGEP"])
+        X = X.astype(dict.fromkeys(codes, "category"))
+        train = np.random.default_rng(seed).permutation(150_000)[:50_000]
+        parts = (train, slice(-100_000, None))
+        return [(X.iloc[rows], y.iloc[rows], s.iloc[rows]) for rows in parts]
+    if name == "dutch":
+        X = pd.read_csv(data / "tables/dutch.csv.gz")
+        y = X.pop("occupation")
+        s = X.pop("sex")
+        X = X.astype("category")
+    elif name == "bank":
         X = pd.read_csv(data / "tables/bank-full.csv", sep=";")
         y = X.pop("y") == "yes"
         s = X.pop("marital") == "married"
