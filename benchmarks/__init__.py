@@ -1,1 +1,4 @@
-"""Benchmarks. `python -m benchmarks --help` lists them; docs/benchmarks.md has the results."""
+"""Benchmarks.
+
+`python -m benchmarks --help` lists them; docs/benchmarks.md has the results.
+"""

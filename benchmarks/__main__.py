@@ -8,7 +8,10 @@ import pandas as pd
 BENCHMARKS = {
     "speed": "tables through the API, each path beside its peer",
     "commands": "each command beside a script of its peer",
-    "images": "fine-tuning beside a plain loop, Figure 6.2's sweep, and the backbones (needs --data)",
+    "images": (
+        "fine-tuning beside a plain loop, Figure 6.2's sweep, and the backbones "
+        "(needs --data)"
+    ),
     "growth": "time and memory at large sizes",
     "gpu": "a sweep beside the plain loop on a GPU, and its agreement with the CPU",
     "adult": "the quality of budgets, RFIB and the audit on Adult",
@@ -42,7 +45,7 @@ for name in arguments.names or BENCHMARKS:
     for part in import_module(f"benchmarks.{name}").PARTS:
         if arguments.only in part.__name__:
             table = pd.DataFrame(part(arguments.data and arguments.data.absolute()))
-            print(
-                f"\n{name}: {part.__name__}\n{table.to_string(index=False, na_rep='', float_format='{:.4g}'.format)}",
-                flush=True,
+            printed = table.to_string(
+                index=False, na_rep="", float_format="{:.4g}".format
             )
+            print(f"\n{name}: {part.__name__}\n{printed}", flush=True)

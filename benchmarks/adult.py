@@ -1,4 +1,7 @@
-"""Fitted on adult.data and scored on adult.test, with S = sex and default settings, over five seeds."""
+"""Fitted on adult.data and scored on adult.test.
+
+With S = sex and default settings, over five seeds.
+"""
 
 import numpy as np
 import pandas as pd

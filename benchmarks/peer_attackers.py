@@ -1,4 +1,7 @@
-"""An audit as a scikit-learn user writes one: four kinds of attacker with their defaults, on one split."""
+"""An audit as a scikit-learn user writes one.
+
+Four kinds of attacker with their defaults, on one split.
+"""
 
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier

@@ -14,7 +14,10 @@ SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 
 def make_people(n, seed=0):
-    """A table in which `proxy` and `job` reveal the group, and the target depends on `skill` and the group."""
+    """A table in which `proxy` and `job` reveal the group.
+
+    The target depends on `skill` and the group.
+    """
     rng = np.random.default_rng(seed)
     is_male = rng.random(n) < 0.6
     skill = rng.normal(size=n)
@@ -103,7 +106,7 @@ def run(capsys):
 
 
 def make_pictures(n, seed=0):
-    """Squares that are brighter above or below (the target), on a dark or light tone."""
+    """Squares brighter above or below (the target), on a dark or light tone."""
     rng = np.random.default_rng(seed)
     is_up, is_dark = rng.random((2, n)) < 0.5
     halves = 70 * (is_up[:, None] == (np.arange(16) < 8))
@@ -133,7 +136,10 @@ def backbone(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def repeatable_release_noise(request, monkeypatch):
-    """Accuracy on a draw of Z must not fail by chance. The tests of the noise itself keep the real source."""
+    """Accuracy on a draw of Z must not fail by chance.
+
+    The tests of the noise itself keep the real source.
+    """
     if request.path.stem != "test_safe_defaults":
         monkeypatch.setattr(
             "fairneck.models.noise.os",

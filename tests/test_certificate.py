@@ -40,7 +40,10 @@ def channel_at(means, log_variance=0.0):
 
 
 def miss_rate(sizes, rates, trials):
-    """Rows sit at one of two far points, so TV is the gap in rates: the case in which Hoeffding is tightest."""
+    """Rows sit at one of two far points, so TV is the gap in rates.
+
+    This is the case in which Hoeffding is tightest.
+    """
     rng, contrast = np.random.default_rng(0), contrast_of(sizes)
     misses = 0
     for trial in range(trials):

@@ -117,14 +117,38 @@ CASES = {
     "small groups": (fn.FairClassifier, PARITY, 0.15, 500, {"shares": EVEN}),
     "large groups": (fn.FairClassifier, PARITY, 0.15, 5000, {"shares": EVEN}),
     "unbalanced": (fn.FairClassifier, PARITY, 0.2, 2000, {"shares": [0.93, 0.07]}),
-    "many groups": (fn.FairClassifier, PARITY, 0.3, 4000, {"shares": [0.1, 0.6, 0.1, 0.1, 0.1]}),
+    "many groups": (
+        fn.FairClassifier,
+        PARITY,
+        0.3,
+        4000,
+        {"shares": [0.1, 0.6, 0.1, 0.1, 0.1]},
+    ),
     "ties": (fn.FairClassifier, PARITY, 0.15, 1000, {"shares": EVEN, "decimals": 1}),
-    "odds": (fn.FairClassifier, "equalized_odds", 0.12, 8000, {"shares": EVEN, "advantage": 1}),
-    "attacker": (fn.FairClassifier, "attacker_accuracy", 0.6, 1500, {"shares": EVEN, "n_classes": 3}),
+    "odds": (
+        fn.FairClassifier,
+        "equalized_odds",
+        0.12,
+        8000,
+        {"shares": EVEN, "advantage": 1},
+    ),
+    "attacker": (
+        fn.FairClassifier,
+        "attacker_accuracy",
+        0.6,
+        1500,
+        {"shares": EVEN, "n_classes": 3},
+    ),
     "graded": (fn.FairEncoder, PARITY, 0.2, 1300, {"shares": EVEN}),
     "cut-offs": (fn.FairClassifier, PARITY, 0.15, 1000, {"shares": [0.7, 0.3]}),
-    "cut-offs with ties": (fn.FairClassifier, PARITY, 0.15, 1000, {"shares": EVEN, "decimals": 1}),
-}  # fmt: skip
+    "cut-offs with ties": (
+        fn.FairClassifier,
+        PARITY,
+        0.15,
+        1000,
+        {"shares": EVEN, "decimals": 1},
+    ),
+}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -164,7 +188,8 @@ def test_the_search_keeps_its_confidence_and_needs_its_margin(case, monkeypatch)
 
     found = np.array(list(gaps()))
     assert len(found) >= 0.8 * DRAWS
-    # Where several comparisons must pass at once, errors are rare and need no allowance.
+    # Where several comparisons must pass at once, errors are rare and need no
+    # allowance.
     most_wrong = 0.05 * DRAWS if case in ("odds", "attacker", "graded") else MOST_WRONG
     assert (found > limit).sum() <= most_wrong
 

@@ -1,4 +1,4 @@
-"""People are the evidence, codes are not quantities, and a claim says whom it covers."""
+"""People are the evidence, codes are not quantities, a claim says whom it covers."""
 
 import numpy as np
 import pandas as pd
@@ -270,8 +270,8 @@ def test_with_survey_weights_the_claim_says_so_and_shows_the_weighted_gap(kind):
     )
     figure = model.certificate_.weighted["demographic_parity"]
     assert (
-        f"counts each row once, whatever its weight; with the weights, these rows measure {figure:.3f}"
-        in str(model.certificate_)
+        "counts each row once, whatever its weight; with the weights, these rows "
+        f"measure {figure:.3f}" in str(model.certificate_)
     )
     assert figure > 0.25
     if kind is fn.FairClassifier:
@@ -283,7 +283,7 @@ def test_with_survey_weights_the_claim_says_so_and_shows_the_weighted_gap(kind):
         assert figure == pytest.approx(np.ptp(rates))
 
 
-def test_a_number_that_is_constant_for_each_person_is_a_feature_and_a_second_id_is_not():
+def test_a_number_constant_for_each_person_is_a_feature_and_a_second_id_is_not():
     rng = np.random.default_rng(0)
     ids = np.repeat(np.arange(300), 4)
     X = pd.DataFrame(

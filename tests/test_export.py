@@ -179,7 +179,8 @@ import os, sys, numpy as np, onnxruntime
 onnxruntime.set_seed(0)
 session = onnxruntime.InferenceSession(sys.argv[1])
 for random_bytes in (bytes(64), os.urandom(64)):
-    print(session.run(None, {"X": np.zeros((1, 3)), "entropy": np.frombuffer(random_bytes, np.uint32)[None]})[0].sum())
+    print(session.run(None, {"X": np.zeros((1, 3)), \
+"entropy": np.frombuffer(random_bytes, np.uint32)[None]})[0].sum())
 assert "torch" not in sys.modules and "fairneck" not in sys.modules
 """
     first, second = (

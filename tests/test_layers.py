@@ -24,9 +24,13 @@ for path in pathlib.Path("releases/format_1").glob("*.fairneck"):
 """
 FIT = """
 people = fn.load_adult()[:3000]
-model = fn.FairClassifier(fn.Budget(0.2), random_state=0).fit(people, people.income, sensitive_features=people.sex)
+model = fn.FairClassifier(fn.Budget(0.2), random_state=0)\
+.fit(people, people.income, sensitive_features=people.sex)
 """
-PREDICT = "fn.predict_file('releases/format_1/classifier_on_z.fairneck', 'releases/format_1/rows.parquet', OUT)"
+PREDICT = (
+    "fn.predict_file('releases/format_1/classifier_on_z.fairneck', "
+    "'releases/format_1/rows.parquet', OUT)"
+)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +51,10 @@ PREDICT = "fn.predict_file('releases/format_1/classifier_on_z.fairneck', 'releas
     ids=["cli", "audit", "apply", "fit", "predict_file"],
 )
 def test_imports_stay_light(statement, absent, tmp_path):
-    code = f"import sys, fairneck as fn\nOUT = sys.argv[1]\n{statement}\nprint(*sys.modules)"
+    code = (
+        "import sys, fairneck as fn\nOUT = "
+        f"sys.argv[1]\n{statement}\nprint(*sys.modules)"
+    )
     loaded = subprocess.check_output(
         [sys.executable, "-c", code, tmp_path / "out.csv"],
         text=True,
@@ -85,10 +92,8 @@ def test_a_new_criterion_takes_one_definition(kind, monkeypatch):
         verdict = fn.audit_decisions(
             decisions, y, sensitive_features=s, limits={"recall_parity": 0.2}
         ).verdict
-        assert (
-            f"is {fn.metrics.equal_opportunity_gap(y, decisions, sensitive_features=s):.3f}"
-            in verdict.headline
-        )
+        measured = fn.metrics.equal_opportunity_gap(y, decisions, sensitive_features=s)
+        assert f"is {measured:.3f}" in verdict.headline
 
 
 def test_a_limit_may_be_a_floor():

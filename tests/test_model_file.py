@@ -28,7 +28,10 @@ def rewrite(path, header, arrays):
 def test_another_process_gets_the_same_answers(classifier, people, tmp_path):
     classifier.save(tmp_path / "model")
     people[0].to_csv(tmp_path / "rows.csv", index=False)
-    code = "import fairneck, pandas; print(*fairneck.load('model').predict(pandas.read_csv('rows.csv')))"
+    code = (
+        "import fairneck, pandas; "
+        "print(*fairneck.load('model').predict(pandas.read_csv('rows.csv')))"
+    )
     found = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).split()
     assert list(map(int, found)) == classifier.predict(people[0]).tolist()
 
@@ -137,7 +140,10 @@ def test_a_kill_during_save_leaves_the_old_file_whole(encoder, budgeted, tmp_pat
     encoder.save(tmp_path / "old")
     budgeted.save(tmp_path / "new")
     before = (tmp_path / "old").read_bytes()
-    code = "import os, fairneck; os.fsync = lambda _: os.kill(os.getpid(), 9); fairneck.load('new').save('old')"
+    code = (
+        "import os, fairneck; os.fsync = lambda _: os.kill(os.getpid(), 9); "
+        "fairneck.load('new').save('old')"
+    )
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode in (
         9,
         -9,

@@ -1,4 +1,4 @@
-"""Models saved by a release open in this version, whole, and give the answers that they gave."""
+"""A release's models open in this version, whole, and give the same answers."""
 
 import json
 from pathlib import Path
@@ -11,7 +11,8 @@ from releases.pin import answers
 import fairneck as fn
 
 MODELS = sorted(Path(__file__).with_name("releases").glob("*/*.fairneck"))
-# Backbones run in bfloat16 on some processors and in float32 on others, and images are rounded to whole numbers.
+# Backbones run in bfloat16 on some processors and in float32 on others, and images are
+# rounded to whole numbers.
 TOLERANCES = {"encoder_of_images_fine_tuned": 0.05, "decode": 1, "generate": 1}
 
 pytestmark = pytest.mark.filterwarnings("ignore::fairneck.errors.FairneckWarning")

@@ -14,16 +14,22 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import fairneck as fn
 
 EXEMPT = {
-    "check_sample_weight_equivalence_on_dense_data": "Repeating a row changes the random split and batches; a weight "
-    "does not."
+    "check_sample_weight_equivalence_on_dense_data": (
+        "Repeating a row changes the random split and batches; a weight does not."
+    )
 }
 NOISY = "transform adds fresh noise on purpose, so two calls never agree."
 ENCODER_EXEMPT = {"check_estimators_pickle": NOISY, "check_fit_idempotent": NOISY}
 CLASSIFIER_EXEMPT = {
-    "check_supervised_y_2d": "A one-column frame is a normal way to pass y, and needs no warning."
+    "check_supervised_y_2d": (
+        "A one-column frame is a normal way to pass y, and needs no warning."
+    )
 }
 PUBLISHED_CLASSIFIER_EXEMPT = {
-    "check_pipeline_consistency": "Each column of its X is y rescaled, and a copy of the target is never a feature."
+    "check_pipeline_consistency": (
+        "Each column of its X is y rescaled, "
+        "and a copy of the target is never a feature."
+    )
 }
 
 
@@ -36,7 +42,10 @@ def exemptions(estimator):
 
 
 class WithAttribute:
-    """The checks pass no attribute, and without one no Budget is fitted. So here the rows alternate between groups."""
+    """The checks pass no attribute, and without one no Budget is fitted.
+
+    So here the rows alternate between groups.
+    """
 
     def fit(self, X, y=None, sample_weight=None, **_):
         n_rows = X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))
@@ -86,7 +95,8 @@ def test_the_attribute_is_routed_through_a_pipeline_in_a_grid_search(objective, 
     with sklearn.config_context(enable_metadata_routing=True):
         pipeline = make_pipeline(quick(objective), LogisticRegression())
         if isinstance(objective, fn.VFIB):
-            # A scorer passes no metadata to predict, so an encoder that reads S is used directly.
+            # A scorer passes no metadata to predict, so an encoder that reads S is used
+            # directly.
             assert (
                 pipeline.fit(X, y, sensitive_features=s)
                 .predict(X, sensitive_features=s)

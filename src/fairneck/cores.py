@@ -1,4 +1,4 @@
-"""How many processors there are to work with, and which of torchrun's processes this is."""
+"""How many processors there are, and which of torchrun's processes this is."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -20,7 +20,7 @@ def n_threads() -> int:
 
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`map`, for work that releases the interpreter's lock, as NumPy and LightGBM do."""
+    """`map`, for work that releases the GIL, as NumPy and LightGBM do."""
     items = list(items)
     n_workers = min(len(items), n_threads())
     if n_workers <= 1:

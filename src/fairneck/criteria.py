@@ -1,7 +1,9 @@
-"""What can be limited. Each criterion says whom it compares, in what, in which units and in which words.
+"""What can be limited.
 
-To add one, define it here and list it in `CRITERIA`. Then give it a keyword of `Budget` and an option in the command
-line, under the same name.
+Each criterion says whom it compares, in what, in which units and in which words.
+
+To add one, define it here and list it in `CRITERIA`. Then give it a keyword of `Budget`
+and an option in the command line, under the same name.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -24,7 +26,7 @@ MOST_OUTCOMES_IN_SETS = 8
 
 
 class Comparison(Hashable, Protocol):
-    """How far apart two groups' rates are, as a distance from 0 (equal) to 1 (wholly apart)."""
+    """How far apart two groups' rates are, from 0 (equal) to 1 (wholly apart)."""
 
     # Whether the total variation between the groups bounds the distance.
     is_within_total_variation: bool
@@ -79,15 +81,19 @@ class Criterion:
     information : str
         The mutual information that is zero when it is.
     role : {"sensitive", "private"}
-        The attribute whose groups it compares. The sensitive one stands in for a private one that is not given.
+        The attribute whose groups it compares. The sensitive one stands in for a
+        private one that is not given.
     true_classes : callable, optional
-        From the number of classes to those within which the groups are compared. By default, all people are.
+        From the number of classes to those within which the groups are compared. By
+        default, all people are.
     compares_sets : bool
-        Whether the events are all sets of a classifier's decisions, or each decision alone.
+        Whether the events are all sets of a classifier's decisions, or each decision
+        alone.
     comparison : Comparison
         How two rates are compared.
     equal, apart : float
-        The figure that it reports for equal groups, and for groups that are wholly apart.
+        The figure that it reports for equal groups, and for groups that are wholly
+        apart.
     """
 
     name: str
@@ -128,7 +134,8 @@ class Criterion:
         if not (isinstance(limit, Real) and 0 < self.distance(float(limit)) <= 1):
             low, high = sorted((self.equal, self.apart))
             raise InputError(
-                f"The limit on {self.name} must be a fraction above {low:g} and below {high:g}, "
+                f"The limit on {self.name} must be a fraction above {low:g} and below "
+                f"{high:g}, "
                 f"such as {self.figure(0.1):g}, not {limit!r}."
             )
         return float(limit)

@@ -7,7 +7,10 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Options:
-    """None leaves a choice to the data. `seed` is for training and evaluation, never for release noise."""
+    """None leaves a choice to the data.
+
+    `seed` is for training and evaluation, never for release noise.
+    """
 
     latent_dim: int | None = None
     hidden: Sequence[int] | None = None

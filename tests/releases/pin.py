@@ -1,7 +1,9 @@
-"""Save one small model of every kind, with its answers: `python tests/releases/pin.py FOLDER`.
+"""Save one small model of every kind, with its answers.
 
-Run it once for each release, with that release installed. `test_releases.py` then holds every later version to those
-answers. It uses the public interface alone.
+Usage: `python tests/releases/pin.py FOLDER`.
+
+Run it once for each release, with that release installed. `test_releases.py` then holds
+every later version to those answers. It uses the public interface alone.
 """
 
 import contextlib

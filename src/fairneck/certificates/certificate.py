@@ -15,10 +15,10 @@ _SMALL_GROUP = 100
 
 @dataclass(frozen=True)
 class Certificate:
-    """Bounds on what a model reveals, each of which holds with probability `confidence`.
+    """Bounds on what a model reveals. Each holds with probability `confidence`.
 
-    `print` gives it in words. Each criterion's bound is an attribute of that name, and is NaN if it is not known. The
-    dictionaries are by criterion too.
+    `print` gives it in words. Each criterion's bound is an attribute of that name, and
+    is NaN if it is not known. The dictionaries are by criterion too.
 
     Attributes
     ----------
@@ -27,7 +27,8 @@ class Certificate:
     equalized_odds : float
         The same, among people of one true class.
     attacker_accuracy : float
-        Any attacker's balanced accuracy on two groups of P, or of S if there is no P. Chance is 0.5.
+        Any attacker's balanced accuracy on two groups of P, or of S if there is no P.
+        Chance is 0.5.
     bounds : dict
         Those of the above that are known.
     confidence : float
@@ -43,7 +44,8 @@ class Certificate:
     observed : dict
         The value on the certifying rows, with no margin. It is not a bound.
     fitted_rows : dict
-        For each limit, the most that can be done with a random row of a random fitted person.
+        For each limit, the most that can be done with a random row of a random fitted
+        person.
     group_sizes : dict
         The groups, bins or cells that were compared, and their rows.
     left_out : dict
@@ -57,9 +59,11 @@ class Certificate:
     at_least : dict
         A figure that the true one reaches, with 95% confidence.
     weighted : dict
-        With `sample_weight`, the value on the weighted certifying rows. It is not a bound.
+        With `sample_weight`, the value on the weighted certifying rows. It is not a
+        bound.
     n_repeats : int
-        The rows that were not counted, as they are copies or further rows of one person.
+        The rows that were not counted, as they are copies or further rows of one
+        person.
     n_classes : int
         A classifier's classes. Parity and odds are bounded for each class alone.
     covers_probabilities : bool
@@ -125,13 +129,13 @@ class Certificate:
         return decide(checks)
 
     def to_dict(self) -> dict[str, Any]:
-        """Give every attribute by name, with each criterion's bound at the top level."""
+        """Give every attribute by name, each criterion's bound at the top level."""
         parts = asdict(self)
         del parts["bounds"]
         return {name: getattr(self, name) for name in CRITERIA} | parts
 
     def claims(self) -> list[str]:
-        """Give one claim, in words, for each criterion that the rows had the columns for."""
+        """Give one claim, in words, for each criterion whose columns were given."""
         return [
             self._claim(criterion)
             for name, criterion in CRITERIA.items()
@@ -146,8 +150,14 @@ class Certificate:
             subject += " and probabilities" if self.covers_probabilities else ""
         rows = f"{self.n_rows:,} held-out rows"
         if self.n_repeats:
-            rows += f", one per person ({self.n_repeats:,} copies or further rows were not counted)"
-        return f"For {subject}, with {100 * self.confidence:g}% confidence each, from {rows}:"
+            rows += (
+                f", one per person ({self.n_repeats:,} copies or further rows were not "
+                "counted)"
+            )
+        return (
+            f"For {subject}, with {100 * self.confidence:g}% confidence each, from "
+            f"{rows}:"
+        )
 
     def not_covered(self) -> str:
         """Say what the claims leave out."""
@@ -160,9 +170,13 @@ class Certificate:
             # Of up to three classes, every set is one class or all but one.
             if self.n_classes > 3:
                 scores += "parity or odds for several classes taken together, "
-            return f"Not covered: {scores}people unlike these rows, and differences inside a group or bin."
+            return (
+                f"Not covered: {scores}people unlike these rows, and differences "
+                "inside a group or bin."
+            )
         return (
-            "Not covered: other columns released beside Z, several Zs for one person, people unlike these "
+            "Not covered: other columns released beside Z, several Zs for one person, "
+            "people unlike these "
             "rows, differences inside a group or bin, and what the model file reveals."
         )
 
@@ -183,7 +197,10 @@ class Certificate:
         def shown(bound: float) -> str:
             return f"{criterion.within} {round_outward(criterion, bound)}"
 
-        claim = f"The {criterion.title} for {self.attributes.get(name)} is {shown(getattr(self, name))}"
+        claim = (
+            f"The {criterion.title} for {self.attributes.get(name)} is "
+            f"{shown(getattr(self, name))}"
+        )
         if name in self.limits:
             claim += ", the limit asked for"
         elif criterion.equal == 0.5:
@@ -195,7 +212,8 @@ class Certificate:
             )
         if name in self.weighted:
             sentences.append(
-                "The bound counts each row once, whatever its weight; with the weights, these rows measure "
+                "The bound counts each row once, whatever its weight; with the "
+                "weights, these rows measure "
                 f"{self.weighted[name]:.3f}"
             )
         sizes = self.group_sizes[name]

@@ -18,20 +18,25 @@ from fairneck.maths.rates import CONFIDENCE
 REPRESENTATION = "representation"
 DECISIONS = "decisions"
 
-# The share of the error that is spent on computing a total variation. More draws cost only time, so it is small.
+# The share of the error that is spent on computing a total variation. More draws cost
+# only time, so it is small.
 MONTE_CARLO_SHARE = 0.1
 # The share of that for a first look with few draws, which settles a clear case.
 _FIRST_LOOK_SHARE = 0.2
 # Enough draws to keep the Monte Carlo margin near 0.002.
 _DRAWS = 24_000
 _LEAST_DRAWS = 1024
-# Rows per group that an attacker learns from and is scored on, when a breach is to be shown.
+# Rows per group that an attacker learns from and is scored on, when a breach is to be
+# shown.
 _ATTACK_ROWS = 2000
 
 
 @dataclass(frozen=True)
 class Finding:
-    """Distances between the groups that differ most: on these very rows, and in their population."""
+    """Distances between the groups that differ most.
+
+    They are given on these very rows, and in their population.
+    """
 
     observed: float
     at_least: float
@@ -41,7 +46,10 @@ class Finding:
 
 
 class Evidence(Protocol):
-    """A model's outputs on some rows. Each call is about one view of a contrast, whose every cell must have rows."""
+    """A model's outputs on some rows.
+
+    Each call is about one view of a contrast, whose every cell must have rows.
+    """
 
     @property
     def covers(self) -> str:
@@ -52,18 +60,24 @@ class Evidence(Protocol):
         """In nats, a bound on what the output says about X; NaN for decisions."""
 
     def question(self, criterion: Criterion) -> Hashable:
-        """Criteria that ask the same question of the same groups have the same distance."""
+        """Criteria that ask the same of the same groups have the same distance."""
 
     def why_undefined(self, criterion: Criterion) -> str | None:
         """Why this output cannot be bounded, whatever the rows."""
 
     def find(self, criterion: Criterion, contrast: Contrast, delta: float) -> Finding:
-        """The bound fails with probability at most `delta`, if the model never saw these rows."""
+        """The bound fails with probability at most `delta`.
+
+        That holds if the model never saw these rows.
+        """
 
     def shows(
         self, criterion: Criterion, contrast: Contrast, delta: float, distance: float
     ) -> bool:
-        """If the groups are farther apart than `distance`, this is true with probability at most `delta`."""
+        """Whether the rows show the groups to be within `distance`.
+
+        If they are farther apart, this is true with probability at most `delta`.
+        """
 
     def on_these_rows(
         self,
@@ -72,7 +86,10 @@ class Evidence(Protocol):
         delta: float,
         weights: Floats | None = None,
     ) -> float:
-        """The most that can be done with one of these rows, fitted or not, drawn evenly or by the `weights`."""
+        """The most that can be done with one of these rows, fitted or not.
+
+        The row is drawn evenly or by the `weights`.
+        """
 
 
 @dataclass(frozen=True)
@@ -90,7 +107,10 @@ class _Simulation:
 
 @dataclass(frozen=True)
 class ChannelEvidence:
-    """Bounds on total variation, which cover every function of sampled Z. `channel` is one model, in float64."""
+    """Bounds on total variation, which cover every function of sampled Z.
+
+    `channel` is one model, in float64.
+    """
 
     channel: Channel
     seed: int
@@ -151,7 +171,10 @@ class ChannelEvidence:
         return _largest(found.distance + found.error(delta))
 
     def _at_least(self, contrast: Contrast) -> float:
-        """The observed distance is biased upward, so a breach is shown by a real attack on half of the rows."""
+        """Show a breach by a real attack on half of the rows.
+
+        The observed distance would not do, as it is biased upward.
+        """
         n_strata, n_groups = contrast.shape
         delta = (1 - CONFIDENCE) / (n_strata * math.comb(n_groups, 2))
         rng = self._rng()
@@ -209,7 +232,10 @@ def _n_draws(contrast: Contrast, in_all: int) -> int:
 
 
 def channel_margins(sizes: Counts | Floats, delta: float) -> Floats:
-    """What sampling costs a noisy Z's bound, from (strata, groups) to (strata, groups, groups)."""
+    """What sampling costs a noisy Z's bound.
+
+    From (strata, groups) to (strata, groups, groups).
+    """
     return np.stack(
         [sampling_margin(each, (1 - MONTE_CARLO_SHARE) * delta) for each in sizes]
     )
@@ -225,8 +251,8 @@ def _largest(pairs: Floats) -> float:
 class LevelEvidence:
     """Exact bounds for an output that is one of a few levels, with no noise.
 
-    If the levels `are_decisions`, their `probabilities` may be given as (rows, classes).
-    Otherwise they are a Z, and the bounds cover every set of them.
+    If the levels `are_decisions`, their `probabilities` may be given as (rows,
+    classes). Otherwise they are a Z, and the bounds cover every set of them.
     """
 
     levels: NDArray[np.intp]
@@ -348,7 +374,10 @@ def total_variations(counts: NDArray[Any]) -> Floats:
 
 
 def _total_variation_bound(counts: Counts, delta: float) -> float:
-    """The worst set of levels is fixed, and differs by no more than the sample's worst."""
+    """The worst set of levels is fixed.
+
+    It differs by no more than the sample's worst.
+    """
     return _largest(
         np.stack(
             [
@@ -374,7 +403,10 @@ def _mutual_information(counts: Counts) -> float:
 
 
 def _lead(own: NDArray[np.float64], other: NDArray[np.float64]) -> float:
-    """The most that one sorted group's share under a threshold leads another's. It is so at one of its own scores."""
+    """The most that one sorted group's share under a threshold leads another's.
+
+    It is so at one of its own scores.
+    """
     own_share = own.searchsorted(own, "right") / len(own)
     other_share = other.searchsorted(own, "right") / len(other)
     return float((own_share - other_share).max())

@@ -22,7 +22,10 @@ def issue(
     limits: Mapping[Criterion, float] | None = None,
     weights: Floats | None = None,
 ) -> Certificate:
-    """`limits` were shown by a search among `n_candidates` on these rows; all other bounds pay for that choice."""
+    """`limits` were shown by a search among `n_candidates` on these rows.
+
+    All other bounds pay for that choice.
+    """
     delta = (1 - confidence) / n_candidates
     limits = limits or {}
     undefined = {
@@ -127,7 +130,10 @@ def on_rows(
 def _find(
     evidence: Evidence, criterion: Criterion, contrast: Contrast, delta: float
 ) -> Finding:
-    """The view with the largest true gap is fixed, so the largest bound needs no correction."""
+    """The largest bound needs no correction.
+
+    The view with the largest true gap is fixed.
+    """
     findings = [
         astuple(evidence.find(criterion, view, delta)) for view in contrast.views
     ]

@@ -22,14 +22,15 @@ class Verdict:
     Attributes
     ----------
     status : str
-        "met" if every limit was shown to hold, "failed" if the rows show that one does not, "inconclusive" if they
-        show neither, and "measured" if there was no limit.
+        "met" if every limit was shown to hold, "failed" if the rows show that one does
+        not, "inconclusive" if they show neither, and "measured" if there was no limit.
     headline : str
         The limits, the groups and the figures behind the status.
     sentences : list of str
         What else was measured.
     rows_needed : int or None
-        For an inconclusive verdict, about how many rows would settle it if the measured gaps stayed as they are.
+        For an inconclusive verdict, about how many rows would settle it if the measured
+        gaps stayed as they are.
     """
 
     status: str
@@ -47,8 +48,8 @@ class Verdict:
 class Check:
     """One limit, and what `n_rows` people show about it. `attribute` names the groups.
 
-    A limit that `is_proven` has a certificate, which stands unless these rows refute it. One with an `objection`
-    fails whatever they show.
+    A limit that `is_proven` has a certificate, which stands unless these rows refute
+    it. One with an `objection` fails whatever they show.
     """
 
     criterion: Criterion
@@ -106,15 +107,24 @@ class Check:
                 f"{subject} is certified to be {self.criterion.within} {self.limit:g}"
             )
             if self._excesses[0] > 0:
-                return f"{claim}; it measures {measured}, which is beyond that by no more than chance"
+                return (
+                    f"{claim}; it measures {measured}, which is beyond that by no more "
+                    "than chance"
+                )
             return claim
         if self.status == MET:
             return f"{subject} is {measured}, within {limit}"
         if self.estimate.undefined:
             return f"{subject} is not known, as {self.estimate.undefined}"
         if self.rows_needed:
-            return f"{subject} is {measured}; showing {limit} needs about {self.rows_needed:,} rows like these"
-        return f"{subject} is {measured}, which is not within {limit}, but these rows are too few to show a breach"
+            return (
+                f"{subject} is {measured}; showing {limit} needs about "
+                f"{self.rows_needed:,} rows like these"
+            )
+        return (
+            f"{subject} is {measured}, which is not within {limit}, but these rows are "
+            "too few to show a breach"
+        )
 
 
 def decide(
@@ -122,7 +132,10 @@ def decide(
 ) -> Verdict:
     """The worst of the checks decides. A model that has `collapsed` never passes."""
     if collapsed:
-        headline = "Failed: the model has collapsed. It says nothing useful, and is fair only as noise is."
+        headline = (
+            "Failed: the model has collapsed. It says nothing useful, and is fair "
+            "only as noise is."
+        )
         return Verdict(FAILED, headline, list(sentences))
     for status in (FAILED, INCONCLUSIVE, MET):
         if deciding := [check for check in checks if check.status == status]:

@@ -135,7 +135,7 @@ class Problem:
     def before_embedding(
         cls, cohort: Cohort, validating: float, certifying: float
     ) -> Self:
-        """For images whose embeddings are still to be learned. The table has no columns."""
+        """For images whose embeddings are not yet learned: a table of no columns."""
         sample = replace(cohort.sample, X=cohort.sample.X.iloc[:, :0])
         return cls.of(
             replace(cohort, sample=sample),

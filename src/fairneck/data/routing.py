@@ -1,6 +1,7 @@
 """The hash that sends a row to one fold's boosters. It is part of the model format.
 
-It uses only integer arithmetic that cannot overflow, so that an exported model can repeat it.
+It uses only integer arithmetic that cannot overflow, so that an exported model can
+repeat it.
 """
 
 from functools import cache
@@ -21,7 +22,10 @@ def factors(n_columns: int) -> NDArray[np.int64]:
 
 
 def linear_hash(integers: NDArray[Any]) -> NDArray[np.int64]:
-    """From (rows, columns) of integers from 0 to 2 * MOST_STEPS + 1 to a number below PRIME per row."""
+    """From (rows, columns) of integers to a number below PRIME per row.
+
+    The integers run from 0 to 2 * MOST_STEPS + 1.
+    """
     total = (
         np.einsum("rc,c->r", integers, factors(integers.shape[1]), dtype=np.int64)
         % PRIME
@@ -30,7 +34,10 @@ def linear_hash(integers: NDArray[Any]) -> NDArray[np.int64]:
 
 
 def steps_per_unit(n_numbers: int) -> int:
-    """Many columns tell rows apart even when coarse, and coarse steps are seldom crossed by a rounding error."""
+    """Many columns tell rows apart even when coarse.
+
+    Coarse steps are seldom crossed by a rounding error.
+    """
     return 1024 if n_numbers <= 32 else 16
 
 

@@ -52,7 +52,7 @@ class Sample:
         return np.asarray(weights / weights.mean())
 
     def training_weights(self, rows: Rows) -> NDArray[np.float64]:
-        """With a mean of 1 on these rows, so that no certifying row sets their scale."""
+        """With a mean of 1 on these rows, so no certifying row sets their scale."""
         weights = self.row_weights[rows]
         return np.asarray(weights / (weights.mean() or 1))
 

@@ -20,19 +20,25 @@ from fairneck.io.dates import holds_dates, read_dates
 # A network has an input for each category. A budget's scores have one for each column.
 MAX_CATEGORIES = 100
 MAX_SCORED_CATEGORIES = 2000
-# Standardised values are cut off here, far past anything seen in fit, so that float32 cannot overflow.
+# Standardised values are cut off here, far past anything seen in fit, so that float32
+# cannot overflow.
 FARTHEST = 1e6
-# In standard deviations. A column that float32 would blur more, such as times of one day, is not rounded.
+# In standard deviations. A column that float32 would blur more, such as times of one
+# day, is not rounded.
 _HARMLESS_ROUNDING = 0.01
 
 
 @dataclass(frozen=True)
 class Column:
-    """`kind` is "number", "date", "category" or "ignored"; `note` is a date's format or why it is ignored.
+    """How one column is read.
 
-    `reach` is the largest standardised size seen in fit, and `rare_share` the share of pooled categories.
-    `spellings` gives the code of each category as it was written, for exported models.
-    A number that `is_rounded` is read as float32, so that it is the same from a float32 array and from its text.
+    `kind` is "number", "date", "category" or "ignored"; `note` is a date's format or
+    why it is ignored.
+
+    `reach` is the largest standardised size seen in fit, and `rare_share` the share of
+    pooled categories. `spellings` gives the code of each category as it was written,
+    for exported models. A number that `is_rounded` is read as float32, so that it is
+    the same from a float32 array and from its text.
     """
 
     name: str
@@ -62,7 +68,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """Standardised numbers (NaN where missing) and category codes, both (rows, columns).
+    """Standardised numbers (NaN if missing) and category codes, as (rows, columns).
 
     Rows that are images have their `identity`, since embeddings differ in the last bits
     between machines. For a model that reads S, `sensitive` holds its features.
@@ -112,20 +118,23 @@ class Schema:
         for_learning: bool = True,
         most_categories: int = MAX_CATEGORIES,
     ) -> Self:
-        """`withheld` maps the positions of columns that must not be features to the reason.
+        """`withheld` maps positions of columns that must not be features to why.
 
-        An audit is not `for_learning`: serial numbers may leak, so they stay, and a constant table is no error.
+        An audit is not `for_learning`: serial numbers may leak, so they stay, and a
+        constant table is no error.
         """
         if not 0 < X.shape[1] <= MAX_COLUMNS:
             raise InputError(
-                f"X has {X.shape[1]:,} feature(s) (shape={X.shape}) while a minimum of 1 is required, "
+                f"X has {X.shape[1]:,} feature(s) (shape={X.shape}) while a minimum of "
+                "1 is required, "
                 f"and the limit is {MAX_COLUMNS:,}."
             )
         keys = list(column_positions(X))
         stated = {cells.name_key(name): kind for name, kind in types.items()}
         if unknown := sorted(set(stated) - set(keys)):
             raise InputError(
-                f"A type is given for {unknown}, but X has no such column. Check the spelling."
+                f"A type is given for {unknown}, but X has no such column. "
+                "Check the spelling."
             )
         columns = [
             Column(str(name), "ignored", withheld[at])
@@ -158,12 +167,12 @@ class Schema:
 
     @property
     def class_counts(self) -> list[int]:
-        """Codes per category column. The last one stands for every rare or unseen value."""
+        """Codes per category column. The last is for every rare or unseen value."""
         return [len(column.categories) + 1 for column in self.categories]
 
     @classmethod
     def unscaled(cls, width: int) -> Self:
-        """For embeddings that are still being learned, and so have no statistics yet."""
+        """For embeddings that are still being learned, and have no statistics."""
         return cls([Column(str(at), "number") for at in range(width)], has_names=False)
 
     def table(self, sample: Sample) -> Table:
@@ -284,7 +293,8 @@ def _understand(
         stated
     ):
         raise InputError(
-            f"Column {name!r}: {stated!r} is not a type. Use number, category, date or a format like %d/%m/%Y."
+            f"Column {name!r}: {stated!r} is not a type. Use number, category, date or "
+            "a format like %d/%m/%Y."
         )
     kind = stated or (
         "date"
@@ -344,7 +354,8 @@ def _understand_categories(
     counts = counts[counts > 0].sort_values(ascending=False, kind="stable")
     if len(counts) < 2:
         return Column(name, "ignored", "is constant")
-    # Rare values are pooled: they teach little, and the model file would otherwise list them.
+    # Rare values are pooled: they teach little, and the model file would otherwise list
+    # them.
     kept = counts[counts >= np.clip(len(column) // 200, 1, 5)].index[:most_categories]
     if len(kept) == 0 or (may_identify and len(counts) > max(20, 0.8 * len(column))):
         return Column(name, "ignored", "is an identifier")

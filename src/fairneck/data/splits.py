@@ -58,5 +58,5 @@ class People:
         return self.part(np.arange(round(start * len(self)), round(stop * len(self))))
 
     def are_in_last(self, shares: float | NDArray[np.float64]) -> NDArray[np.bool_]:
-        """For each person, whether they are within that share of the end of the order."""
+        """For each person, whether they are in that share of the end of the order."""
         return np.asarray(np.arange(len(self)) >= np.round((1 - shares) * len(self)))

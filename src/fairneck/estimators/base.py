@@ -1,4 +1,4 @@
-"""What FairEncoder and FairClassifier share: settings, fitting, certifying and saving."""
+"""What FairEncoder and FairClassifier share: settings, fit, certify and save."""
 
 import os
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ _OWN_TO_EACH_RANK = ("work_dir", "progress", "device", "random_state", "backbone
 
 
 class FairEstimator(BaseEstimator):  # type: ignore[misc]
-    """The base of `FairEncoder`, which describes the settings, and of `FairClassifier`."""
+    """The base of `FairEncoder`, which lists the settings, and `FairClassifier`."""
 
     decides: ClassVar[bool]
     __metadata_request__fit: ClassVar = {
@@ -101,18 +101,22 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         Parameters
         ----------
         X : table, array or images
-            A pandas, Polars or Arrow frame, an array of embeddings, or images as paths or a uint8 array. Columns that
-            hold `y`, an attribute or the ids are never features.
+            A pandas, Polars or Arrow frame, an array of embeddings, or images as paths
+            or a uint8 array. Columns that hold `y`, an attribute or the ids are never
+            features.
         y : array-like, optional
             The target. Rows may lack it.
         sensitive_features : array-like or table, optional
-            S, the attribute whose groups are to be treated alike. Several columns mean their combinations.
+            S, the attribute whose groups are to be treated alike. Several columns mean
+            their combinations.
         private_features : array-like or table, optional
             P, the attribute to hide.
         ids : array-like, optional
-            Who each row is about. A person's rows stay on one side of every split, and count once in a bound.
+            Who each row is about. A person's rows stay on one side of every split, and
+            count once in a bound.
         sample_weight : array-like, optional
-            What is worth keeping. Limits and bounds count each person once, whatever the weight.
+            What is worth keeping. Limits and bounds count each person once, whatever
+            the weight.
 
         Returns
         -------
@@ -148,7 +152,7 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         confidence: float = 0.95,
         n_candidates: int = 1,
     ) -> Certificate:
-        """Bound what the model reveals about any attributes, from rows that `fit` never saw.
+        """Bound what the model reveals of any attributes, on rows `fit` never saw.
 
         Parameters
         ----------
@@ -184,7 +188,8 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         Returns
         -------
         dict
-            For each column that has any, how many are "unseen", "missing" or "far out of range".
+            For each column that has any, how many are "unseen", "missing" or "far out
+            of range".
         """
         fitted = fitted_of(self)
         return fitted.schema.drift(
@@ -192,7 +197,9 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file that holds no code and needs no download. `fairneck.load` reads it.
+        """Write one file that holds no code and needs no download.
+
+        `fairneck.load` reads it.
 
         Parameters
         ----------
@@ -228,7 +235,10 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def certificate_(self) -> Certificate | None:
-        """From the rows that `fit` kept aside. A published objective keeps none unless `certify_fraction` is set."""
+        """From the rows that `fit` kept aside.
+
+        A published objective keeps none unless `certify_fraction` is set.
+        """
         return self.fitted_.certificate
 
     @property
@@ -238,7 +248,7 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def collapsed_(self) -> bool:
-        """Whether the model says nothing useful. It is then fair only in the way that noise is."""
+        """Whether the model says nothing useful, and so is fair only as noise is."""
         return self.fitted_.collapsed
 
     @property
@@ -282,7 +292,7 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
 
 
 def fitted_of(estimator: FairEstimator) -> Fitted:
-    """The estimator's model, set to run with the estimator's present device and progress."""
+    """The estimator's model, set to run with its present device and progress."""
     check_is_fitted(estimator)
     fitted = estimator.fitted_
     if isinstance(fitted.reader, TableReader):
@@ -299,14 +309,15 @@ def adopt(estimator: FairEstimator, outcome: Outcome) -> None:
 
 
 def fitter_for(estimator: FairEstimator, X: Any, *roles: Any) -> Fitter:
-    """`roles` are y, the attributes, the ids and the weights, as `gather` takes them."""
+    """`roles` are y, the attributes, ids and weights, as `gather` takes them."""
     options = options_of(estimator.get_params(deep=False))
     reader: Reader = TableReader()
     if estimator.backbone is not None or estimator.fine_tune or looks_like_images(X):
         from fairneck.neural.freezing import pretrained_reader
 
         paths = gather(image_table(X), *roles)
-        # The objective is checked before the slow work of loading a backbone and decoding.
+        # The objective is checked before the slow work of loading a backbone and
+        # decoding.
         objective_for(estimator.objective, paths, estimator.decides)
         reader = pretrained_reader(
             estimator.backbone, estimator.image_size, paths.X.iloc[:, 0]

@@ -1,4 +1,4 @@
-"""Turn an estimator's parameters into training options, or say what is wrong with them."""
+"""Turn an estimator's parameters into training options, or say what is wrong."""
 
 from collections.abc import Sequence
 from numbers import Integral, Real
@@ -60,7 +60,8 @@ def options_of(parameters: dict[str, Any], seed: int | None = None) -> Options:
             )
     if parameters["activation"] not in (None, *ACTIVATIONS):
         raise InputError(
-            f"activation must be one of {list(ACTIVATIONS)}, not {parameters['activation']!r}."
+            f"activation must be one of {list(ACTIVATIONS)}, not "
+            f"{parameters['activation']!r}."
         )
     copied = (
         "latent_dim",
@@ -98,12 +99,14 @@ def objective_for(objective: Any, sample: Sample, decides: bool) -> Budget | Met
         )
     if not isinstance(objective, Budget | Method):
         raise InputError(
-            f"The objective must be a Budget or a method such as RFIB(), not {objective!r}."
+            "The objective must be a Budget or a method such as RFIB(), not "
+            f"{objective!r}."
         )
     objective.check()
     if decides and isinstance(objective, Method) and objective.terms().reads_sensitive:
         raise InputError(
-            f"{objective!r} reads S, and a FairClassifier decides without it. Use CFB or FairEncoder."
+            f"{objective!r} reads S, and a FairClassifier decides without it. "
+            "Use CFB or FairEncoder."
         )
     return objective
 

@@ -13,16 +13,17 @@ from fairneck.io.cells import label_codes
 
 
 class FairClassifier(ClassifierMixin, FairEstimator):  # type: ignore[misc]
-    """Make deterministic decisions whose gaps between groups are bounded on held-out rows.
+    """Make deterministic decisions whose group gaps are bounded on held-out rows.
 
     Parameters
     ----------
     objective : Budget or Method, optional
-        The limits to meet, or a published method such as `RFIB`, whose Z then feeds a logistic regression. By default,
-        each attribute given to `fit` gets the limit "lowest".
+        The limits to meet, or a published method such as `RFIB`, whose Z then feeds a
+        logistic regression. By default, each attribute given to `fit` gets the limit
+        "lowest".
     **settings
-        All those of `FairEncoder`, which describes them. Under a budget no network is trained, so the settings of
-        networks have no effect.
+        All those of `FairEncoder`, which describes them. Under a budget no network is
+        trained, so the settings of networks have no effect.
 
     Attributes
     ----------
@@ -70,10 +71,12 @@ class FairClassifier(ClassifierMixin, FairEstimator):  # type: ignore[misc]
     def predict_proba(
         self, X: Any, *, sensitive_features: Any = None
     ) -> NDArray[np.float64]:
-        """Give each class's probability, shifted to meet the budget. `predict` takes the largest.
+        """Give each class's probability, shifted to meet the budget.
 
-        The shift leaves them uncalibrated. Under a limit on attackers they depend on the decision alone, since finer
-        ones would give the attribute away.
+        `predict` takes the largest.
+
+        The shift leaves them uncalibrated. Under a limit on attackers they depend on
+        the decision alone, since finer ones would give the attribute away.
 
         Parameters
         ----------
@@ -118,7 +121,8 @@ class FairClassifier(ClassifierMixin, FairEstimator):  # type: ignore[misc]
         known = truth != UNKNOWN
         if not (truth[known] < len(keys)).any():
             raise InputError(
-                f"y has none of the classes {self.classes_.tolist()[:10]}. Use the labels of fit."
+                f"y has none of the classes {self.classes_.tolist()[:10]}. "
+                "Use the labels of fit."
             )
         decisions = fitted.apply(sample, fitted.read_new(sample)).argmax(axis=1)
         return float(

@@ -28,44 +28,50 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
     Parameters
     ----------
     objective : Budget or Method, optional
-        The limits to meet, or a published method such as `RFIB`. By default, each attribute given to `fit` gets the
-        limit "lowest". With no attribute either it is `VIB`, or `VAE` if there is no target.
+        The limits to meet, or a published method such as `RFIB`. By default, each
+        attribute given to `fit` gets the limit "lowest". With no attribute either it is
+        `VIB`, or `VAE` if there is no target.
     latent_dim : int, optional
         The width of Z. A graded Z is otherwise one column less than the classes.
     hidden : sequence of int, optional
         The widths of the encoder's hidden layers.
     head_hidden : sequence of int, default=()
-        The same for the heads that predict the target in training. By default they are linear.
+        The same for the heads that predict the target in training. By default they are
+        linear.
     activation : {"relu", "tanh"}, optional
         The encoder's activation.
     batch_size : int, optional
         The rows in each step of training.
     max_epochs : int, optional
-        The passes over the rows. If it is not set, the learning rate falls to zero in the second half.
+        The passes over the rows. If it is not set, the learning rate falls to zero in
+        the second half.
     patience : int or None, default=10
-        Stop after this many epochs without a better validation loss, and restore the best weights. None trains on all
-        rows. Budgets do not stop early.
+        Stop after this many epochs without a better validation loss, and restore the
+        best weights. None trains on all rows. Budgets do not stop early.
     learning_rate : float, optional
         Adam's rate.
     validation_fraction : float, optional
         The share of people that validates a network: 0.1, or 0.2 under 5,000 people.
     certify_fraction : float, optional
-        The share of people kept aside for the certificate, at most 0.5. Under a budget it follows the limit. A
-        published method keeps none, and gets no certificate, unless this is set.
+        The share of people kept aside for the certificate, at most 0.5. Under a budget
+        it follows the limit. A published method keeps none, and gets no certificate,
+        unless this is set.
     reads_sensitive : bool, default=False
         Whether a budget's model may read the sensitive attribute of each row that it
         answers. That keeps more accuracy, but the law often forbids it.
     column_types : mapping, optional
-        How to read columns, by name: "number", "category", "date" or a date format. An attribute also takes cut points,
-        such as ``{"age": [25, 40, 65]}``.
+        How to read columns, by name: "number", "category", "date" or a date format. An
+        attribute also takes cut points, such as ``{"age": [25, 40, 65]}``.
     backbone : str or path-like, optional
-        For images: a timm name, a folder with a timm model, or "pixels". By default it is DINOv2-small.
+        For images: a timm name, a folder with a timm model, or "pixels". By default it
+        is DINOv2-small.
     image_size : int, optional
         The side, in pixels, to which images are resized.
     fine_tune : bool, default=False
         Whether the backbone is trained too.
     work_dir : path-like, optional
-        A folder in which to keep embeddings and fine-tuning checkpoints for later runs. They are personal data.
+        A folder in which to keep embeddings and fine-tuning checkpoints for later runs.
+        They are personal data.
     device : {"auto", "cpu", "cuda"}, default="auto"
         Where networks are trained and images are embedded.
     progress : bool, default=True
@@ -86,7 +92,9 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
     >>> import fairneck as fn
     >>> people = fn.load_adult()[:8000]
     >>> encoder = fn.FairEncoder(fn.Budget(demographic_parity=0.1), random_state=0)
-    >>> encoder = encoder.fit(people, people["income"], sensitive_features=people["sex"])
+    >>> encoder = encoder.fit(
+    ...     people, people["income"], sensitive_features=people["sex"]
+    ... )
     >>> encoder.certificate_.demographic_parity
     0.1
     >>> len(encoder.transform(people[:3]))
@@ -108,7 +116,9 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         ids: Any = None,
         key: bytes | None = None,
     ) -> NDArray[np.float32]:
-        """Encode rows. Where Z has noise, the noise is the protection, so it is fresh at each call.
+        """Encode rows.
+
+        Where Z has noise, the noise is the protection, so it is fresh at each call.
 
         Parameters
         ----------
@@ -119,14 +129,15 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         ids : array-like, optional
             Who each row is about, for use with `key`.
         key : bytes, optional
-            At least 16 secret bytes. With `ids`, a person's row then gets the same Z each time, so asking twice gives
-            nothing to average.
+            At least 16 secret bytes. With `ids`, a person's row then gets the same Z
+            each time, so asking twice gives nothing to average.
 
         Returns
         -------
         ndarray of shape (rows, width of Z)
         """
-        # A router hands the ids that fit takes to every method, so there they do not ask for keyed noise.
+        # A router hands the ids that fit takes to every method, so there they do not
+        # ask for keyed noise.
         if key is not None or not get_config()["enable_metadata_routing"]:
             check_key(key, has_ids=ids is not None)
         fitted = fitted_of(self)
@@ -227,14 +238,17 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
     def decode(
         self, Z: Any, *, private_features: Any = None, sensitive_features: Any = None
     ) -> NDArray[np.uint8]:
-        """Give the decoder's image for each row of Z. It needs images fitted with RFPIB, CPF, VFAE or VAE.
+        """Give the decoder's image for each row of Z.
+
+        It needs images fitted with RFPIB, CPF, VFAE or VAE.
 
         Parameters
         ----------
         Z : array-like of shape (rows, width of Z)
             As from `transform`.
         private_features, sensitive_features : array-like or scalar, optional
-            The attribute that the decoder is given. One value for all shows what Z leaves to it.
+            The attribute that the decoder is given. One value for all shows what Z
+            leaves to it.
 
         Returns
         -------
@@ -252,14 +266,16 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         )
         if values is None:
             raise InputError(
-                f"The decoder is given {attribute.name or 'an attribute'}. Pass private_features=."
+                f"The decoder is given {attribute.name or 'an attribute'}. Pass "
+                "private_features=."
             )
         (frame,) = align(
             private_features=[values] * len(z) if np.ndim(values) == 0 else values
         )
         if len(frame) != len(z):
             raise InputError(
-                f"There are {len(z):,} images but {len(frame):,} attribute values. Give one each, or one for all."
+                f"There are {len(z):,} images but {len(frame):,} attribute values. "
+                "Give one each, or one for all."
             )
         return painter.paint(encoder, z, attribute.features(frame))
 
@@ -281,7 +297,8 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         fitted = fitted_of(self)
         if fitted.painter is None or not isinstance(fitted.model, GaussianEncoder):
             raise InputError(
-                "This model has no image decoder. Fit images with RFPIB, CPF, VFAE or VAE."
+                "This model has no image decoder. "
+                "Fit images with RFPIB, CPF, VFAE or VAE."
             )
         return fitted.painter, fitted.model
 

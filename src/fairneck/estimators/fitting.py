@@ -46,8 +46,8 @@ _LIGHT_RECONSTRUCTION = 0.01
 class Outcome:
     """The rows are positions in the sample, and are not saved.
 
-    Small groups give more of their people to `certifying_rows`. `representative_rows` are
-    those of them that are mixed as the whole sample is.
+    Small groups give more of their people to `certifying_rows`. `representative_rows`
+    are those of them that are mixed as the whole sample is.
     """
 
     fitted: Fitted
@@ -123,19 +123,23 @@ class Fitter:
         for method, member in zip(methods, members, strict=True):
             if member.diverged:
                 _warn(
-                    f"Training {method!r} diverged, and earlier weights were kept. Lower its weights or learning_rate."
+                    f"Training {method!r} diverged, and earlier weights were kept. "
+                    "Lower its weights or learning_rate."
                 )
         results = [self._result_of(member, problem, n_candidates) for member in members]
         return self._outcomes(results, problem)
 
     def budget(self, budget: Budget, n_candidates: int = 1) -> Outcome:
-        """Among `n_candidates` budgets, one may pass by luck and be picked, so each gets
-        its share of the error."""
+        """Each of the `n_candidates` budgets gets its share of the error.
+
+        One of them may otherwise pass by luck and be picked.
+        """
         if self.reads_sensitive and (
             self.sample.y is None or self.sample.sensitive is None
         ):
             raise InputError(
-                "reads_sensitive needs a target and a sensitive attribute. Pass y and sensitive_features=."
+                "reads_sensitive needs a target and a sensitive attribute. Pass y and "
+                "sensitive_features=."
             )
         cohort = self._cohort()
         stricter = replace(
@@ -191,7 +195,8 @@ class Fitter:
 
     def _cohort(self) -> Cohort:
         too_few = InputError(
-            f"fit needs the rows of at least {_LEAST_PEOPLE} people, but got {len(self.sample)} sample(s)."
+            f"fit needs the rows of at least {_LEAST_PEOPLE} people, but got "
+            f"{len(self.sample)} sample(s)."
         )
         if len(self.sample) < _LEAST_PEOPLE:
             raise too_few
@@ -202,7 +207,8 @@ class Fitter:
             raise too_few
         if cohort.roles.target and len(cohort.roles.target.combinations) < 2:
             raise InputError(
-                f"The target has one class ({cohort.roles.target.group_names[0]}). Give at least two."
+                f"The target has one class ({cohort.roles.target.group_names[0]}). "
+                "Give at least two."
             )
         return cohort
 
@@ -300,7 +306,8 @@ class Fitter:
                 choosing_sketch = _sketch(problem, problem.certifying.rows)
             if result.collapsed:
                 _warn(
-                    "The model has collapsed: it says nothing useful, and is fair only as noise is. Check the target "
+                    "The model has collapsed: it says nothing useful, and is fair "
+                    "only as noise is. Check the target "
                     "and X, or weigh them more."
                 )
             certificate = result.certificate and replace(

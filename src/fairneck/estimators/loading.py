@@ -11,7 +11,9 @@ from fairneck.models import model_file
 
 
 def load(path: str | os.PathLike[str]) -> FairEncoder | FairClassifier:
-    """Read a file written by `save`, of this or any earlier release. No code in it is run.
+    """Read a file written by `save`, of this or any earlier release.
+
+    No code in it is run.
 
     Parameters
     ----------

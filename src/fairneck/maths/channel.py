@@ -25,7 +25,10 @@ class Channel:
         return np.asarray(self.mean + np.exp(self.log_variance / 2) * noise)
 
     def information_bound(self) -> NDArray[Any]:
-        """The bound of Gronowski's eq. 5.14 on I(Z; X) in nats, for the diagonal Gaussian prior that makes it least."""
+        """The bound of Gronowski's eq. 5.14 on I(Z; X), in nats.
+
+        It is for the diagonal Gaussian prior that makes it least.
+        """
         spread = self.mean.var(axis=-2) + np.exp(self.log_variance).mean(axis=-2)
         return np.asarray(
             (np.log(spread) - self.log_variance.mean(axis=-2)).sum(axis=-1) / 2

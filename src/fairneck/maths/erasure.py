@@ -24,7 +24,10 @@ class Eraser:
 
 
 def leace(rows: Matrix, concept: Matrix) -> Eraser:
-    """The least change to `rows` that leaves them uncorrelated with `concept` (LEACE, Belrose et al. 2023)."""
+    """The least change to `rows` that leaves them uncorrelated with `concept`.
+
+    This is LEACE (Belrose et al. 2023).
+    """
     centre = rows.mean(axis=0, dtype=np.float64)
     centred = rows - centre
     spectrum, basis = np.linalg.eigh(centred.T @ centred / len(rows))

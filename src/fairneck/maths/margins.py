@@ -168,7 +168,7 @@ def _box(hits: Counts, sizes: Counts, delta: float) -> tuple[Floats, Floats]:
 
 
 def rate_gap_bound(hits: Counts, sizes: Counts, delta: float) -> float:
-    """The least gap that the test of differences shows for (groups, events) of `hits`."""
+    """The least gap that the test of differences shows for (groups, events) `hits`."""
     rates = hits / sizes[:, None]
     failed = float(np.ptp(rates, axis=0).max())
     margins = sampling_margin(sizes, (1 - _BOX_SHARE) * delta)
@@ -192,7 +192,8 @@ def _p_value(
     """At least the chance of an outcome as extreme, over all rates in the box that
     differ by `gap` or more.
 
-    For each count of the second group, the first's is extreme up to `most`, which rises.
+    For each count of the second group, the first's is extreme up to `most`, which
+    rises.
     """
     top = min(high[1], high[0] - gap)
     if top < low[1]:

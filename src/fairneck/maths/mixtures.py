@@ -1,4 +1,7 @@
-"""How far apart the groups' laws of Z are. Each law is the mixture of its rows' Gaussians."""
+"""How far apart the groups' laws of Z are.
+
+Each law is the mixture of its rows' Gaussians.
+"""
 
 import math
 from dataclasses import dataclass
@@ -13,11 +16,12 @@ from fairneck.maths.channel import Channel
 
 Array = NDArray[Any]
 
-# One block of the (points, rows) kernel at a time: it stays in cache, and memory stays flat.
+# One block of the (points, rows) kernel at a time: it stays in cache, and memory stays
+# flat.
 _BLOCK_VALUES = 1 << 16
 _BLOCK_ROWS = 2048
-# Below this, float64 holds every density: none overflows, and one that underflows is nothing beside that of the row
-# which made the point.
+# Below this, float64 holds every density: none overflows, and one that underflows is
+# nothing beside that of the row which made the point.
 _LARGEST_LOG_VOLUME = 300
 _POINTS_PER_TASK = 2048
 _BLAS = ThreadpoolController().select(user_api="blas")
@@ -25,7 +29,10 @@ _BLAS = ThreadpoolController().select(user_api="blas")
 
 @dataclass(frozen=True)
 class Separation:
-    """Monte Carlo estimates. The total variation and its draws' variance are (..., groups, groups)."""
+    """Monte Carlo estimates.
+
+    The total variation and its draws' variance are (..., groups, groups).
+    """
 
     total_variation: Array
     variance: Array
@@ -33,13 +40,17 @@ class Separation:
 
 
 def log_density(channel: Channel, points: Array, weights: Array | None = None) -> Array:
-    """The mixture's log density at (..., points, latent), up to a constant that all mixtures share."""
+    """The mixture's log density at (..., points, latent).
+
+    It is up to a constant that all mixtures share.
+    """
     precision = np.exp(-channel.log_variance)
     pull = channel.mean * precision
     offset = (pull * channel.mean + channel.log_variance).sum(axis=-1, keepdims=True)
     if weights is not None:
         offset = offset - 2 * np.log((weights / weights.mean()).clip(1e-30))[:, None]
-    # A Gaussian's log density is a product of its parameters with the point's statistics. Base 2 is the faster exp.
+    # A Gaussian's log density is a product of its parameters with the point's
+    # statistics. Base 2 is the faster exp.
     parameters = np.concatenate(
         [-precision / 2, pull, -offset / 2], axis=-1
     ) / math.log(2)
@@ -93,10 +104,11 @@ def separation(
     rng: np.random.Generator,
     weights: list[Array] | None = None,
 ) -> Separation:
-    """Draw `n_draws` values of Z from each group, and compare the groups' densities there.
+    """Draw `n_draws` values of Z from each group, and compare the densities there.
 
-    TV(p, q) is the mean of tanh(|log p - log q| / 2) under (p + q) / 2. Each group's draws are paired with
-    the other's, so that a pair of groups has `n_draws` independent values in [0, 1].
+    TV(p, q) is the mean of tanh(|log p - log q| / 2) under (p + q) / 2. Each group's
+    draws are paired with the other's, so that a pair of groups has `n_draws`
+    independent values in [0, 1].
     """
     from scipy.special import logsumexp  # Slow to load.
 
@@ -128,7 +140,10 @@ def separation(
 def held_out_gaps(
     known: list[Channel], unknown: list[Channel], rng: np.random.Generator
 ) -> Array:
-    """The gaps that an attacker who has the `known` rows' mixtures gets on one draw for each `unknown` row."""
+    """The gaps that an attacker gets on one draw for each `unknown` row.
+
+    The attacker has the `known` rows' mixtures.
+    """
     wins = np.empty((len(known), len(known)))
     for own, rows in enumerate(unknown):
         points = rows.sample(rng.standard_normal(rows.mean.shape))

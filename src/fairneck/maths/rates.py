@@ -16,7 +16,10 @@ _TAIL = (1 - CONFIDENCE) / 2
 
 @dataclass(frozen=True)
 class Estimate:
-    """A measured value with its interval. If it is not known, or only in part, `undefined` says why."""
+    """A measured value with its interval.
+
+    If it is not known, or only in part, `undefined` says why.
+    """
 
     value: float
     low: float = math.nan
@@ -34,7 +37,10 @@ class Estimate:
 def rate_intervals(
     hits: NDArray[Any], sizes: NDArray[Any]
 ) -> tuple[Floats, Floats, Floats]:
-    """The rates, and the ends of their Jeffreys intervals. All are NaN where there are no rows."""
+    """The rates, and the ends of their Jeffreys intervals.
+
+    All are NaN where there are no rows.
+    """
     from scipy.special import betaincinv  # Slow to load.
 
     hits, sizes = np.broadcast_arrays(hits, sizes)
@@ -56,10 +62,13 @@ def rate_intervals(
 def largest_gap(
     hits: NDArray[Any], sizes: NDArray[Any], n_comparisons: int | None = None
 ) -> Estimate:
-    """The largest difference between two groups in any rate. `hits` is (groups, rates), and `sizes` broadcasts to it.
+    """The largest difference between two groups in any rate.
 
-    Each difference gets Newcombe's interval, from the two rates' own. The largest of many differences looks large by
-    chance, so the low end pays for their number, or for `n_comparisons`. Groups without rows are passed over.
+    `hits` is (groups, rates), and `sizes` broadcasts to it.
+
+    Each difference gets Newcombe's interval, from the two rates' own. The largest of
+    many differences looks large by chance, so the low end pays for their number, or for
+    `n_comparisons`. Groups without rows are passed over.
     """
     from scipy.special import ndtri  # Slow to load.
 
@@ -85,8 +94,12 @@ def _spread(first: Floats, second: Floats) -> Floats:
 def _largest_end(
     rates: Floats, first_reach: Floats, second_reach: Floats, factor: float
 ) -> float:
-    """The largest `rates[a] - rates[b] + factor * hypot(first_reach[a], second_reach[b])`, within 0 and 1."""
-    # A hypotenuse lies between the sum of its sides and that over √2, which rules out most columns unseen.
+    """The largest difference of rates with its margin, within 0 and 1.
+
+    That is `rates[a] - rates[b] + factor * hypot(first_reach[a], second_reach[b])`.
+    """
+    # A hypotenuse lies between the sum of its sides and that over √2, which rules out
+    # most columns unseen.
     slope = factor if factor > 0 else factor / math.sqrt(2)
     ceilings = _spread(rates + slope * first_reach, rates - slope * second_reach)
     largest = 0.0

@@ -27,7 +27,8 @@ from fairneck.models.protocol import Model
 from fairneck.models.readers import Reader
 from fairneck.options import Options
 
-# A tenth of the rows place the bins of a new attribute, but quartiles need no more than this many.
+# A tenth of the rows place the bins of a new attribute, but quartiles need no more than
+# this many.
 _MOST_BIN_ROWS = 2000
 # Any large table has this share of odd values.
 _NOTABLE_DRIFT = 0.005
@@ -35,11 +36,13 @@ _NOTABLE_DRIFT = 0.005
 
 @dataclass(frozen=True)
 class Fitted:
-    """The result of `fit`. `seed` governed training and evaluation; release noise never uses it.
+    """The result of `fit`.
 
-    `sketch` knows the fitted rows, and `choosing_sketch` any certifying rows that chose the model.
-    `id_column` is None if fit had no ids, and empty if they had no name. `options` are not saved: they say where and
-    how images are embedded.
+    `seed` governed training and evaluation; release noise never uses it.
+
+    `sketch` knows the fitted rows, and `choosing_sketch` any certifying rows that chose
+    the model. `id_column` is None if fit had no ids, and empty if they had no name.
+    `options` are not saved: they say where and how images are embedded.
     """
 
     reader: Reader
@@ -98,7 +101,8 @@ class Fitted:
             return table
         if sample.sensitive is None:
             raise InputError(
-                f"This model reads S ({attribute.name or 'unnamed'}). Pass sensitive_features=."
+                f"This model reads S ({attribute.name or 'unnamed'}). Pass "
+                "sensitive_features=."
             )
         return replace(
             table, sensitive=sensitive_input(self.model, attribute, sample.sensitive)
@@ -115,7 +119,8 @@ class Fitted:
         table = self.read_unfitted(sample)
         if self.choosing_sketch and self.choosing_sketch.shared_rows(table):
             raise InputError(
-                "Many of these rows are ones that fit kept aside. They chose the model, "
+                "Many of these rows are ones that fit kept aside. "
+                "They chose the model, "
                 "and hold more of the small groups, so new figures from them would not "
                 "hold. Bring rows that fit never saw, or read certificate_."
             )
@@ -126,15 +131,20 @@ class Fitted:
         table = self.read(sample)
         if shared := self.sketch.shared_rows(table):
             raise InputError(
-                f"About {shared:,} of these {len(table):,} rows are ones that the model was fitted on, so figures "
-                "from them would not hold for new people. Bring rows that fit never saw, or read certificate_."
+                f"About {shared:,} of these {len(table):,} rows are ones that the "
+                "model was fitted on, so figures "
+                "from them would not hold for new people. Bring rows that fit never "
+                "saw, or read certificate_."
             )
         return table
 
     def apply(
         self, sample: Sample, table: Table, key: bytes | None = None
     ) -> NDArray[Any]:
-        """What is handed out: probabilities, or Z with noise from the system or from the `key` and the ids."""
+        """What is handed out: probabilities, or Z.
+
+        Z's noise is from the system, or from the `key` and the ids.
+        """
         if key is None or sample.ids is None:
             return self.model.apply(table, fresh_noise)
         return self.model.apply(
@@ -144,7 +154,10 @@ class Fitted:
     def output_to_measure(
         self, sample: Sample, rng: np.random.Generator
     ) -> NDArray[Any]:
-        """Decisions, or Z with seeded noise so that a report can be repeated. That Z is never handed out."""
+        """Decisions, or Z with seeded noise so that a report can be repeated.
+
+        That Z is never handed out.
+        """
         output = self.model.apply(self.read(sample), seeded_noise(rng))
         return (
             np.asarray(self.classes[output.argmax(axis=1)])
@@ -161,12 +174,15 @@ class Fitted:
     ) -> Certificate:
         if sample.sensitive is None and sample.private is None:
             raise InputError(
-                "certify needs an attribute. Pass sensitive_features= or private_features=."
+                "certify needs an attribute. Pass sensitive_features= or "
+                "private_features=."
             )
         if self.id_column is not None and sample.ids is None:
             raise InputError(
-                "The model was fitted with ids, and a bound needs one row per person. Pass ids= (--id); "
-                "if each row is another person, pass ids=range(len(X)) (--distinct-people)."
+                "The model was fitted with ids, and a bound needs one row per person. "
+                "Pass ids= (--id); "
+                "if each row is another person, pass ids=range(len(X)) "
+                "(--distinct-people)."
             )
         table = self.read_unseen(sample)
         rows = People.shuffled(sample, np.random.default_rng(self.seed + 1)).random_row
@@ -221,7 +237,8 @@ def warn_of_drift(drift: Mapping[str, Mapping[str, int]], n_rows: int) -> None:
             sum(counts.values()) <= _NOTABLE_DRIFT * n_rows for counts in drift.values()
         )
         warnings.warn(
-            f"Of {n_rows:,} rows, some have values unlike those in fit: {'; '.join(found[:20])}. "
+            f"Of {n_rows:,} rows, some have values unlike those in fit: "
+            f"{'; '.join(found[:20])}. "
             "A certificate holds only for rows like its own.",
             StrayValuesWarning if is_stray else FairneckWarning,
             stacklevel=5,

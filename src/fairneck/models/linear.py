@@ -1,4 +1,7 @@
-"""The linear model that boosting starts from. On embeddings it does nearly all the work."""
+"""The linear model that boosting starts from.
+
+On embeddings it does nearly all the work.
+"""
 
 from typing import Any
 
@@ -18,7 +21,10 @@ _ABSENT_CLASS = -20.0
 def fit_linear(
     inputs: NDArray[np.float32], labels: NDArray[Any], weights: Floats, n_classes: int
 ) -> tuple[Floats, Floats, Floats]:
-    """Weight, bias, and each row's score as if that row had been left out. `n_classes` is 0 for a number."""
+    """Weight, bias, and each row's score as if that row had been left out.
+
+    `n_classes` is 0 for a number.
+    """
     targets = (
         labels[:, None] == np.arange(max(n_classes, 2))
         if n_classes
@@ -38,7 +44,8 @@ def fit_linear(
     )
     if not n_classes:
         return ridge, offset, left_out
-    # Least squares finds the directions; a small logistic regression turns them into log-odds.
+    # Least squares finds the directions; a small logistic regression turns them into
+    # log-odds.
     scale = left_out.std() + 1e-9
     some = np.union1d(
         np.arange(0, len(labels), 1 + len(labels) // _CALIBRATION_ROWS),
@@ -53,7 +60,7 @@ def fit_linear(
 
 
 def class_scores(model: LogisticRegression, n_classes: int) -> tuple[Floats, Floats]:
-    """(inputs, classes) weights and the biases, also for classes that the model never saw."""
+    """(inputs, classes) weights and biases, also for classes the model never saw."""
     weight, bias = (
         np.zeros((model.coef_.shape[1], n_classes)),
         np.full(n_classes, _ABSENT_CLASS),
@@ -82,7 +89,8 @@ def _ridge(
     centred = (inputs - centre) * root.astype(np.float32)
     errors = (targets - level) * root
 
-    # For wide embeddings this is most of the work, and the least penalty is above float32's error.
+    # For wide embeddings this is most of the work, and the least penalty is above
+    # float32's error.
     gram = centred.T @ centred
     spectrum, basis = scipy.linalg.eigh(
         gram if len(gram) > _WIDE else gram.astype(np.float64), driver="evd"
@@ -100,7 +108,8 @@ def _ridge(
     rotated_weight = inverse[:, None] * pull
     fitted = rotated @ rotated_weight.astype(np.float32)
 
-    # The mean's own leverage is left in: without it, a row's score would encode its label.
+    # The mean's own leverage is left in: without it, a row's score would encode its
+    # label.
     leverage = (np.square(rotated) @ inverse.astype(np.float32))[:, None].clip(max=0.99)
     weight = basis @ rotated_weight
     return (

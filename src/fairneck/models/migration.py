@@ -1,6 +1,9 @@
-"""Turn a model file of format 1 into the records of format 2, with the same answers and the same keyed noise.
+"""Turn a model file of format 1 into the records of format 2.
 
-Format 1 was the JSON of the first release's classes, with whole training networks. `tests/releases` holds such files.
+They give the same answers and the same keyed noise.
+
+Format 1 was the JSON of the first release's classes, with whole training networks.
+`tests/releases` holds such files.
 """
 
 import json
@@ -148,7 +151,10 @@ def _probe(probe: Json, arrays: Arrays) -> Json:
 
 
 def _rule(rule: Json, arrays: Arrays) -> Json:
-    """Format 1 had prices for each limit's cells, one after another. Now they are summed for each score."""
+    """Format 1 had prices for each limit's cells, one after another.
+
+    Now they are summed for each score.
+    """
     scores = {score["name"]: score for score in rule["scorer"]["scores"]}
     remaining = arrays[rule["prices"]]
     prices: Arrays = {}
@@ -241,4 +247,7 @@ def _certificate(old: Json, roles: Json) -> Json:
 
 def _described(variable: Json) -> str:
     labels = "; ".join(map(str, variable["labels"]))
-    return f"{variable['name'] or 'the unnamed attribute'} ({'bins: ' if variable['edges'] else ''}{labels})"
+    return (
+        f"{variable['name'] or 'the unnamed attribute'} "
+        f"({'bins: ' if variable['edges'] else ''}{labels})"
+    )

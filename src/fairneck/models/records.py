@@ -1,7 +1,8 @@
 """The records of the model file, format 2.
 
-They are the format: their names, tags and types change only with a new version and a migration. The classes that they
-stand for may change freely, as long as `to_record` and `from_record` can map between the two.
+They are the format: their names, tags and types change only with a new version and a
+migration. The classes that they stand for may change freely, as long as `to_record` and
+`from_record` can map between the two.
 """
 
 from typing import Annotated, Any, ClassVar, Literal
@@ -250,7 +251,10 @@ class FittedRecord(Record, frozen=True, tag="fitted"):
 
 
 class FileRecord(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """`parameters` are the estimator's public settings. An objective is its own settings, with its name as "type"."""
+    """`parameters` are the estimator's public settings.
+
+    An objective is its own settings, with its name as "type".
+    """
 
     parameters: dict[str, Any]
     fitted: FittedRecord

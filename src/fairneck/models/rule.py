@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from fairneck.models.export.graph import Graph
     from fairneck.models.export.inputs import GraphTable
 
-# The width of the soft floor under probabilities, far below any difference that matters.
+# The width of the soft floor under probabilities, far below any difference that
+# matters.
 _SOFTNESS = 0.005
 # Below this, exp underflows.
 _LEAST_EXPONENT = -600.0

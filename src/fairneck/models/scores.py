@@ -1,4 +1,7 @@
-"""Estimates of P(Y | x) and P(group | x). The best fair rule depends on x through these."""
+"""Estimates of P(Y | x) and P(group | x).
+
+The best fair rule depends on x through these.
+"""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -22,7 +25,8 @@ SENSITIVE = "sensitive"
 MISSING_NUMBER = -1e7
 # Keeps the log-odds that a network reads finite.
 _LEAST_PROBABILITY = 1e-3
-# Fewer rows than the first are not worth a thread, and more than the second fill memory.
+# Fewer rows than the first are not worth a thread, and more than the second fill
+# memory.
 _LEAST_ROWS = 2048
 _MOST_ROWS = 32_768
 
@@ -33,8 +37,8 @@ Scores = dict[str, Floats]
 class Booster:
     """A linear model, and trees on its errors. Two classes share one output.
 
-    Each of the `encodings` is (codes, width), and turns a category into numbers. Without
-    them, the trees read the codes themselves.
+    Each of the `encodings` is (codes, width), and turns a category into numbers.
+    Without them, the trees read the codes themselves.
     """
 
     weight: Floats
@@ -56,7 +60,10 @@ class Booster:
 
 @dataclass(frozen=True)
 class Score:
-    """The average of some boosters. With `n_given_classes`, it is of P(group | x, y)."""
+    """The average of some boosters.
+
+    With `n_given_classes`, it is of P(group | x, y).
+    """
 
     name: str
     is_continuous: bool
@@ -135,7 +142,10 @@ class Scorer:
         return export_scores(graph, self, table)
 
     def features(self, table: Table) -> NDArray[np.float32]:
-        """The input of a format 1 encoder: probabilities and log-odds, of about unit scale."""
+        """The input of a format 1 encoder.
+
+        It is probabilities and log-odds, of about unit scale.
+        """
         parts = []
         for score, values in zip(self.scores, self(table).values(), strict=True):
             if not score.is_continuous:

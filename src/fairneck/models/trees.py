@@ -127,7 +127,10 @@ class Trees:
 
 @dataclass(frozen=True)
 class _Table:
-    """What one feature's tests rule out, as (bins, trees). `edges` are the bins' tops."""
+    """What one feature's tests rule out, as (bins, trees).
+
+    `edges` are the bins' tops.
+    """
 
     feature: int
     edges: NDArray[np.float32]
@@ -135,7 +138,7 @@ class _Table:
 
 
 def _in_order(tree: dict[str, list[str]]) -> tuple[list[tuple[Any, ...]], list[float]]:
-    """The tests, as (feature, threshold, leaves ruled out), and leaves, left to right."""
+    """Tests, as (feature, threshold, leaves ruled out), and leaves, left to right."""
     tests: list[tuple[Any, ...]] = []
     leaves: list[float] = []
 

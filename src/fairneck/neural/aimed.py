@@ -25,7 +25,8 @@ from fairneck.options import Options
 _HIDDEN = [64]
 _LATENT = 8
 _RECONSTRUCTION_WEIGHT = 4.0
-# The leak term is about 2 TV², so the weight that holds a distance falls as one over it.
+# The leak term is about 2 TV², so the weight that holds a distance falls as one over
+# it.
 _WEIGHT_TIMES_DISTANCE = 0.7 * _RECONSTRUCTION_WEIGHT
 # With this little reason to rebuild X, a member compresses everything away.
 _BLIND = 1e-4

@@ -16,8 +16,8 @@ Limit = float | Literal["lowest"] | None
 class Budget(BaseEstimator):  # type: ignore[misc]
     """Limits on what a model may reveal.
 
-    A number is a promise: it is shown on held-out rows, or `fit` raises `BudgetError`. "lowest" promises nothing: it
-    takes the fairest candidate that is still useful.
+    A number is a promise: it is shown on held-out rows, or `fit` raises `BudgetError`.
+    "lowest" promises nothing: it takes the fairest candidate that is still useful.
 
     Parameters
     ----------
@@ -26,7 +26,8 @@ class Budget(BaseEstimator):  # type: ignore[misc]
     equalized_odds : float or "lowest", optional
         The same, among people of one true class.
     attacker_accuracy : float or "lowest", optional
-        Any attacker's balanced accuracy on two groups of P, or of S if there is no P. Chance is 0.5.
+        Any attacker's balanced accuracy on two groups of P, or of S if there is no P.
+        Chance is 0.5.
     confidence : float, default=0.95
         The probability with which each bound holds.
 
@@ -46,7 +47,7 @@ class Budget(BaseEstimator):  # type: ignore[misc]
     def lowest(
         cls, has_sensitive: bool, has_private: bool, confidence: float = 0.95
     ) -> "Budget":
-        """Make the default budget, in which each attribute that was named gets "lowest"."""
+        """Make the default budget, in which each named attribute gets "lowest"."""
         return cls(
             demographic_parity="lowest" if has_sensitive else None,
             attacker_accuracy="lowest" if has_private else None,
@@ -83,7 +84,8 @@ class Budget(BaseEstimator):  # type: ignore[misc]
         for name, limit in self.limits.items():
             if limit == CRITERIA[name].apart:
                 raise InputError(
-                    f"A limit of {limit:g} on {name} limits nothing. Give a fraction, or 'lowest'."
+                    f"A limit of {limit:g} on {name} limits nothing. "
+                    "Give a fraction, or 'lowest'."
                 )
         check_confidence(self.confidence)
 
@@ -91,5 +93,6 @@ class Budget(BaseEstimator):  # type: ignore[misc]
 def check_confidence(confidence: float) -> None:
     if not (isinstance(confidence, Real) and 0.5 <= confidence < 1):
         raise InputError(
-            f"confidence must be a fraction from 0.5 to below 1, such as 0.95, not {confidence!r}."
+            "confidence must be a fraction from 0.5 to below 1, such as 0.95, not "
+            f"{confidence!r}."
         )

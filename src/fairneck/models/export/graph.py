@@ -76,7 +76,8 @@ class Graph:
 
     def softplus(self, value: str) -> str:
         small = self("Exp", self("Neg", self("Abs", value)))
-        # ONNX has no log1p, and log(1 + x) would round a tiny x away and tie the lowest values.
+        # ONNX has no log1p, and log(1 + x) would round a tiny x away and tie the lowest
+        # values.
         tail = self(
             "Where",
             self("Less", small, 1e-8),
@@ -93,8 +94,9 @@ class Graph:
     def normal_noise(self, like: str, width: int) -> str:
         """Box-Muller on the caller's entropy, in the shape of `like`.
 
-        The runtime seeds its own generator from the clock, which an attacker can search. So entropy is a required
-        input, and the runtime's numbers are only added to it, in case the caller passes a constant.
+        The runtime seeds its own generator from the clock, which an attacker can
+        search. So entropy is a required input, and the runtime's numbers are only added
+        to it, in case the caller passes a constant.
         """
         entropy = self(
             "Div",
@@ -103,7 +105,8 @@ class Graph:
         )
         uniforms = []
         for half in np.arange(2 * width).reshape(2, -1):
-            # Reshaping refuses entropy for too few rows, which broadcasting would share between them.
+            # Reshaping refuses entropy for too few rows, which broadcasting would share
+            # between them.
             given = self("Reshape", self.columns(entropy, half), self("Shape", like))
             uniforms.append(
                 self(

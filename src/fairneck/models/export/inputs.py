@@ -1,4 +1,4 @@
-"""The graph's preprocessing: from raw columns or pixels to what `data.schema.Table` holds."""
+"""The graph's preprocessing: from raw columns or pixels to a `data.schema.Table`."""
 
 from dataclasses import dataclass, field
 
@@ -13,9 +13,13 @@ from fairneck.models.export.graph import Graph
 
 @dataclass(frozen=True)
 class GraphTable:
-    """`numbers` is float32 (rows, columns), each of `codes` is int64 (rows, 1), and `sensitive` is float32 parts.
+    """The preprocessed inputs.
 
-    `route` is the integers that pick a row's fold, and their number, where they are not the numbers and codes.
+    `numbers` is float32 (rows, columns), each of `codes` is int64 (rows, 1), and
+    `sensitive` is float32 parts.
+
+    `route` is the integers that pick a row's fold, and their number, where they are not
+    the numbers and codes.
     """
 
     numbers: str | None
@@ -26,7 +30,7 @@ class GraphTable:
 
 
 def read_columns(graph: Graph, schema: Schema, block: str | None = None) -> GraphTable:
-    """`Schema.read`, from an input for each column or from one float64 `block` of them all."""
+    """`Schema.read`, from an input per column or one float64 `block` of them all."""
     used = [
         at
         for at, column in enumerate(schema.columns)
@@ -77,7 +81,7 @@ def _standardised(graph: Graph, schema: Schema, raw: str) -> str:
 
 
 def _codes(graph: Graph, name: str, keys: list[str], spellings: dict[str, int]) -> str:
-    """ONNX cannot fold case or spacing everywhere, so the usual spellings are listed."""
+    """ONNX cannot fold case or spacing everywhere, so list the usual spellings."""
     known = {key: code for code, key in enumerate(keys)} | spellings
     known |= {
         word: known[key]

@@ -107,7 +107,8 @@ class _Ensemble:
             return self._leaf(
                 index % trees.n_outputs, float(trees.leaf_value[index, first])
             )
-        # The top test over these leaves is the one that rules out the longest run from the first.
+        # The top test over these leaves is the one that rules out the longest run from
+        # the first.
         test = max(
             at
             for at in range(first, end - 1)

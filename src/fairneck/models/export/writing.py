@@ -40,7 +40,8 @@ def write_onnx(fitted: Fitted, path: Path) -> None:
     names = [each.name for each in (*graph.inputs, *graph.outputs)]
     if clash := {name for name in names if names.count(name) > 1}:
         raise InputError(
-            f"The exported model needs the name {clash.pop()!r} itself. Rename that column, and fit again."
+            f"The exported model needs the name {clash.pop()!r} itself. Rename that "
+            "column, and fit again."
         )
     properties = {
         "fingerprint": fitted.fingerprint,
