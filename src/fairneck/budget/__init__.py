@@ -1,1 +1,1 @@
-"""From limits to a certified model: the plan, the scores, the candidates and the search."""
+"""From limits to a certified model: the plan, the scores and the search."""

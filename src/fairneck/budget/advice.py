@@ -1,4 +1,4 @@
-"""After a rule's search has failed: which limit would these rows show, nine times in ten?"""
+"""After a search for a rule has failed: which limit would these rows show?"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,7 +64,7 @@ def refusal(finder: PathFinder, is_signed: bool) -> BudgetError:
 def _need(
     constraints: Constraints, levels: NDArray[np.intp], delta: float, is_signed: bool
 ) -> float:
-    """The distance that this rule would show on nine in ten draws of certifying rows."""
+    """The distance that this rule would show on nine in ten draws of the rows."""
     shares = _likely_shares(constraints, levels)
     rates = shares @ constraints.events.T
     sizes = constraints.certifying_sizes

@@ -43,8 +43,8 @@ _LARGE_TABLE = 100_000
 _MANY_NUMBERS = 20
 _ROUNDS_PER_LOOK = 10
 _MOST_LOOKS = 60
-# Boosting stops when a look lowers the held-out loss by less than this share. A score of
-# the groups matters less: its errors are corrected from the true groups.
+# Boosting stops when a look lowers the held-out loss by less than this share.
+# A score of the groups matters less: its errors are corrected from the true groups.
 _LEAST_GAIN = {TARGET: 0.0005}
 _LEAST_GAIN_FOR_GROUPS = 0.003
 _MOST_HELD_ROWS = 50_000
@@ -52,7 +52,7 @@ _MOST_HELD_ROWS = 50_000
 
 @dataclass(frozen=True)
 class _Task:
-    """Class codes (-1 where missing) with `n_classes`, or standardised numbers with 0."""
+    """Class codes (-1 where missing), or standardised numbers if `n_classes` is 0."""
 
     name: str
     labels: NDArray[Any]
@@ -131,7 +131,7 @@ def fit_scorer(
             is_incomplete = (groups != UNKNOWN) & incomplete[groups]
             tasks = [replace(own, labels=np.where(is_incomplete, UNKNOWN, own.labels))]
         if criteria == by_class and incomplete.sum() == len(incomplete) - 1:
-            # No two groups can be compared, and their score would only bring the shortcut back.
+            # No groups can be compared, and their score would bring the shortcut back.
             criteria = []
 
     reads_sensitive = lesson.table.sensitive is not None
@@ -151,7 +151,7 @@ def fit_scorer(
 
 
 def _fit_scores(tasks: list[_Task], lesson: _Lesson, progress: bool) -> list[Score]:
-    """A score's boosters grow in step and stop together, so no one fold's luck decides."""
+    """A score's boosters grow and stop together, so no one fold's luck decides."""
     numbers = [
         score_numbers(lesson.table, lesson.classes, task.n_given_classes)
         for task in tasks

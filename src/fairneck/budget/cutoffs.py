@@ -44,7 +44,7 @@ class Cutter:
         return cls(sizes, windows) if is_sharp else None
 
     def ranks(self, rates: Floats) -> Counts:
-        """Where each window begins, for the groups to be picked at about these rates."""
+        """Where each window begins, for the groups to be picked at these rates."""
         first = np.round(rates * (self.sizes + 1) - self.windows / 2).astype(np.int64)
         return np.asarray(first.clip(1, self.sizes - self.windows))
 
@@ -65,7 +65,7 @@ class Cutter:
     def cuts(
         self, scores: Floats, contrast: Contrast, ranks: Counts
     ) -> NDArray[np.float64] | None:
-        """For each group, a value between two of its window's scores. None if all tie."""
+        """Each group's cut, between two scores in its window. None if all tie."""
         cuts = np.empty(len(ranks))
         for group, rows in enumerate(contrast.members()[0]):
             window = -np.sort(-scores[rows])[

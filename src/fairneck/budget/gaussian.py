@@ -85,7 +85,7 @@ class _Search:
 
     @cached_property
     def _path(self) -> list[Candidate]:
-        """From safe to bold. None has collapsed, and each is more useful than the last."""
+        """From safe to bold. None has collapsed, and each beats the one before."""
         has_lowest = len(self.plan.limits) < len(self.plan.budget.criteria)
         # The members stand in the order of their aims.
         ordered = (

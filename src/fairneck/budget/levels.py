@@ -90,7 +90,7 @@ class Grading:
     def released(
         self, scored: ScoredRows, levels: NDArray[np.intp], width: int | None
     ) -> NDArray[np.float32]:
-        """Each level's Z: the log-odds of its people's classes, or their standardised mean.
+        """Each level's Z: the log-odds of its classes, or its standardised mean.
 
         A stated `width` cuts that short, or fills it up with indicators of the levels.
         """

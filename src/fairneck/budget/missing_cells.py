@@ -1,4 +1,4 @@
-"""Learn the target when a group has no rows in some class, without learning that the group lacks that class."""
+"""Learn the target when a group has no rows in some class, but not that it has none."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,9 +7,10 @@ from sklearn.linear_model import LogisticRegression
 from fairneck.data.contrasts import Contrast
 from fairneck.maths.margins import Floats
 
-# An empty cell counts as missing, and not as bad luck, if this many rows were to be expected in it.
+# An empty cell is missing, and not bad luck, if this many rows were expected in it.
 _EXPECTED_ROWS = 20
-# The groups differ along other directions in the missing class too, so the known difference is overdrawn.
+# The groups differ in other ways in the missing class too, so the known difference is
+# overdrawn.
 _OVERSHOOT = 1.5
 
 
@@ -34,9 +35,10 @@ def fit_with_imagined_cells(
     incomplete: NDArray[np.bool_],
     weights: Floats,
 ) -> LogisticRegression:
-    """Fill each missing cell with the complete groups' rows of that class, moved as the groups differ elsewhere.
+    """Fill each missing cell with other groups' rows, moved as the groups differ.
 
-    The model is linear and strongly penalised, since a flexible one would tell the imagined rows from real ones.
+    The model is linear and strongly penalised, since a flexible one would tell the
+    imagined rows from real ones.
     """
     is_donor = (groups >= 0) & ~incomplete[groups]
     parts = [(inputs, labels, weights)]
@@ -68,7 +70,7 @@ def fit_with_imagined_cells(
 
 
 def _transport(source: NDArray[np.float32], goal: NDArray[np.float32]) -> Floats:
-    """The optimal linear map between two Gaussians, with covariances pulled towards the identity."""
+    """The optimal linear map between two Gaussians, with shrunken covariances."""
     first, second = (np.cov(rows.T) + np.eye(rows.shape[1]) for rows in (source, goal))
     root, inverse_root = _power(first, 0.5), _power(first, -0.5)
     return inverse_root @ _power(root @ second @ root, 0.5) @ inverse_root

@@ -87,7 +87,7 @@ def blend(first: Pricing, second: Pricing, share: float) -> Pricing:
 
 @dataclass(frozen=True)
 class PathFinder:
-    """`lowest_share` is the share of its unlimited gap that a "lowest" criterion keeps."""
+    """A "lowest" criterion keeps `lowest_share` of its unlimited gap."""
 
     plan: Plan
     pricer: Pricer
@@ -109,7 +109,7 @@ class PathFinder:
         return (pricer or self.pricer).solve(aims, start.multipliers)
 
     def with_lowest_settled(self) -> tuple["PathFinder", list[Solution]]:
-        """With the fairest share that is still useful, and the rules that were tried."""
+        """With the fairest share that is still useful, and the rules it tried."""
         tried = [self.unlimited]
         for share in _LOWEST_SHARES:
             finder = replace(self, lowest_share=share)
@@ -163,7 +163,7 @@ class PathFinder:
         scored_errors = constraints.errors(rates, constraints.contrast.sizes)
         distance = self.plan.distances.get(constraints.criterion)
         if distance is None:
-            # The gap is the largest of all, so closing one below another's noise buys nothing.
+            # The gap is the largest of all, so none need close below another's noise.
             chance = scored_errors.max(axis=(0, 3), keepdims=True) * _LOWEST_CHANCE
             kept = self.lowest_share * constraints.gaps(self.unlimited.rates[at]).max()
             return np.broadcast_to(np.maximum(kept, chance), scored_errors.shape)
@@ -176,7 +176,7 @@ class PathFinder:
         if n_levels > MOST_OUTCOMES_IN_SETS and (
             constraints.criterion.compares_sets or not self.plan.decides
         ):
-            # Too many sets to price, so each level gets its share of the total variation.
+            # Too many sets to price, so each level gets its share of the distance.
             aims = aims * 2 * rates.mean(axis=1)[:, None, None]
         return np.asarray(aims)
 
@@ -253,7 +253,7 @@ class PathFinder:
         return Path(anchors[1:], _places(self._steps(anchors[1:])), [0], is_signed=True)
 
     def signed_shares(self, path: Path) -> tuple[float, float]:
-        """The shares of the error for "the first group is not too far ahead", and for the second.
+        """The error's shares for "the first group is not far ahead", and the second.
 
         Most goes to the group that is ahead with no limit, since that test decides how
         useful the rule is. A limit with little room needs both as wide as can be.

@@ -46,11 +46,13 @@ class Plan:
             contrast = cohort.contrasts.get(criterion)
             if contrast is None:
                 raise InputError(
-                    f"A limit on {criterion.name} needs {criterion.needs}. {criterion.how_to_give}."
+                    f"A limit on {criterion.name} needs {criterion.needs}. "
+                    f"{criterion.how_to_give}."
                 )
             if contrast.shape[1] < 2:
                 raise InputError(
-                    f"A limit on {criterion.name} needs two groups, but {contrast.why_undefined()}."
+                    f"A limit on {criterion.name} needs two groups, but "
+                    f"{contrast.why_undefined()}."
                 )
         return cls(budget, cohort, decides)
 
@@ -115,7 +117,7 @@ class Plan:
             return [total]
         contrast = next(iter(self.cohort.contrasts.values()))
         sizes = contrast.groups.take(self.cohort.people.random_row).sizes.clip(1)
-        # Equal numbers would suit the test, and equal shares the training. This is between.
+        # Between equal numbers, which suit the test, and equal shares, for training.
         leaning = sizes**-0.5
         scales = np.geomspace(1, 1 / leaning.min(), 400)[:, None] * total
         most = self.cohort.most_certifying

@@ -71,7 +71,7 @@ class Constraints:
         )
 
     def errors(self, rates: Floats, sizes: NDArray[Any]) -> Floats:
-        """The gaps' standard errors. A few rows more keep those of small groups honest."""
+        """The gaps' standard errors. A few rows more keep small groups' honest."""
         sizes = sizes.clip(1)[..., None]
         rates = (rates * sizes + 2) / (sizes + 4)
         variance = rates * (1 - rates) / sizes
@@ -135,7 +135,7 @@ class Pricer:
         )
 
     def solve(self, aims: list[Floats], start: Floats) -> Solution:
-        """Move the multipliers until the gaps are within `aims`, and no lower than needed."""
+        """Move the multipliers until the gaps are just within `aims`."""
         current = best = self.solution(start)
         is_compared = self._flat(
             [np.broadcast_to(each.is_compared, each.shape) for each in self.constraints]
@@ -158,7 +158,7 @@ class Pricer:
                 best = current
             if miss < 1 or attempt == _ROUNDS:
                 break
-            # Scores that crowd together need a sharper rule before the soft one resembles it.
+            # Where scores crowd together, only a sharper rule resembles the real one.
             temperature = self._temperature / 3 ** max(0, attempt - 3)
             correction = gaps - self._softened(current.multipliers, temperature)[1]
             found = minimize(
@@ -199,7 +199,7 @@ class Pricer:
     def _softened(
         self, multipliers: Floats, temperature: float
     ) -> tuple[float, Floats]:
-        """The value of the best soft rule at these prices, and its gaps by the scores."""
+        """The best soft rule's value at these prices, and its gaps by the scores."""
         worth = self._worth.copy()
         for prices, weights in zip(
             self._prices(multipliers), self._weights, strict=True

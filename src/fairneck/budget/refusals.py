@@ -11,7 +11,7 @@ from fairneck.data.problem import MOST_CERTIFYING, Shares
 from fairneck.errors import BudgetError
 from fairneck.maths.margins import Floats
 
-# Before training, a limit of this many foreseen margins is one that nearly always passes.
+# Before training, a limit of this many foreseen margins nearly always passes.
 _SAFE_ROOM_FOR_NOISE = 2.3
 _SAFE_ROOM = 1.8
 # A noisy Z needs some room beyond its margin to keep anything at all.
@@ -53,9 +53,15 @@ def too_few_rows(plan: Plan, criterion: Criterion, needed: float) -> BudgetError
     cells = min((view.cells for view in views), key=lambda each: each.sizes.min())
     obstacle = cells.names[cells.sizes.argmin()]
     size = int(cells.sizes.min())
-    opening = f"These rows are too few to show that the {criterion.title} is {criterion.within} {plan.limits[criterion]:g}."
+    opening = (
+        f"These rows are too few to show that the {criterion.title} is "
+        f"{criterion.within} {plan.limits[criterion]:g}."
+    )
     if size == 0:
-        advice = f"There are no rows for {obstacle}. Add some, merge that group with another, or ask for 'lowest'."
+        advice = (
+            f"There are no rows for {obstacle}. Add some, merge that group with "
+            "another, or ask for 'lowest'."
+        )
         return BudgetError(
             f"{opening} {advice}", "too_few_rows", criterion.name, obstacle
         )
@@ -69,7 +75,8 @@ def too_few_rows(plan: Plan, criterion: Criterion, needed: float) -> BudgetError
         "" if unit == "rows" else " Copies and further rows of a person count once."
     )
     return BudgetError(
-        f"{opening} The obstacle is the group {obstacle}, with {size:,} of {len(people):,} {unit}.{repeats} "
+        f"{opening} The obstacle is the group {obstacle}, with {size:,} of "
+        f"{len(people):,} {unit}.{repeats} "
         f"{allowed} The limit asked for needs about {rows_needed:,} {unit} like these. "
         "Add rows, raise the limit, or merge small groups.",
         "too_few_rows",
@@ -100,8 +107,9 @@ def missed(
             "only models that have collapsed, and say nothing useful, stay within it"
         )
     return BudgetError(
-        f"The limit of {plan.limits[criterion]:g} on the {criterion.title} was missed: {cause}. "
-        f"The obstacle is the group {obstacle}. {allowed} More rows are unlikely to help. "
+        f"The limit of {plan.limits[criterion]:g} on the {criterion.title} was "
+        f"missed: {cause}. The obstacle is the group {obstacle}. {allowed} "
+        "More rows are unlikely to help. "
         "Raise the limit, or ask for 'lowest'.",
         "collapsed" if collapsed else "limit_missed",
         criterion.name,
@@ -112,8 +120,9 @@ def missed(
 
 def nothing_learned() -> BudgetError:
     return BudgetError(
-        "Nothing useful was learned from these rows even with no limit: every candidate has collapsed, "
-        "and does no better than one answer for all. Check the target and the columns of X.",
+        "Nothing useful was learned from these rows even with no limit: every "
+        "candidate has collapsed, and does no better than one answer for all. "
+        "Check the target and the columns of X.",
         "collapsed",
     )
 

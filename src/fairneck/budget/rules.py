@@ -106,7 +106,7 @@ class _Search:
         )
 
     def lowest(self) -> Choice:
-        """No number is promised, so the certifying rows only measure the chosen rule."""
+        """No number is promised, so the certifying rows only measure the rule."""
         finder = self.finder
         tried = (
             finder.with_lowest_settled()[1]

@@ -24,7 +24,7 @@ _PRIOR_ROWS = 20
 
 @dataclass(frozen=True)
 class ScoredRows:
-    """One row of each person. `outcomes` is the truth that the target's score estimates.
+    """One row of each person. The target's score estimates the `outcomes`.
 
     `weights` are zero where that is not known. `sample` has the scores of a few rows,
     drawn as the population is.
@@ -76,7 +76,7 @@ class ScoredRows:
         )
 
     def gain(self, levels: NDArray[np.intp], free: Pricing) -> float:
-        """The utility over that of the best one level for all; zero if it may be luck."""
+        """The utility over that of one level for all; zero if it may be luck."""
         centred = self.outcomes - self.mean_outcome
         utility = free.utility.T[levels]
         links = (centred * (utility - self.weights @ utility)).sum(axis=1)

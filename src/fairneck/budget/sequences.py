@@ -27,7 +27,7 @@ def fallback_test(
 
 
 def shared_among(starts: list[int], error: float) -> dict[int, float]:
-    """Most of the error goes to the first, a safe one, since it is handed on from there."""
+    """Most of the error goes to the first, a safe one, which hands it on."""
     first, *later = starts
     errors = {first: error * (FIRST_SHARE if later else 1)}
     for start in later:
