@@ -41,6 +41,8 @@ _SMALL_TABLE = 10_000
 _LARGE_TABLE = 100_000
 # So many numbers are likely an embedding, where the linear model does most of the work.
 _MANY_NUMBERS = 20
+# From this many columns on, each fold's linear model takes seconds.
+_WIDE_TABLE = 512
 _ROUNDS_PER_LOOK = 10
 _MOST_LOOKS = 60
 # Boosting stops when a look lowers the held-out loss by less than this share.
@@ -96,7 +98,9 @@ def fit_scorer(
     target = cohort.roles.target
     assert target is not None
     n_people = len(problem.seen.one_each)
-    n_folds = 5 if n_people < _SMALL_TABLE else 3 if n_people < _LARGE_TABLE else 2
+    n_folds = 3 if n_people < _LARGE_TABLE else 2
+    if n_people < _SMALL_TABLE and problem.table.numbers.shape[1] < _WIDE_TABLE:
+        n_folds = 5
     lesson = _Lesson(
         problem.table.take(rows),
         problem.schema.class_counts,
@@ -290,13 +294,7 @@ def _settings(
     task: _Task, n_rows: int, n_columns: int, seed: int, n_own_threads: int
 ) -> dict[str, Any]:
     """Trees and steps grow with the rows, and each tree sees some of the columns."""
-    objective = (
-        "multiclass"
-        if task.n_classes > 2
-        else "binary"
-        if task.n_classes
-        else "regression"
-    )
+    objective = {0: "regression", 2: "binary"}.get(task.n_classes, "multiclass")
     rate = float(np.clip(math.sqrt(n_rows) / 900, 0.12, 0.25))
     return {
         "objective": objective,
@@ -307,7 +305,8 @@ def _settings(
         "lambda_l2": 5,
         "min_data_in_leaf": 10,
         "max_bin": 255 if n_columns < 64 else 63,
-        "bin_construct_sample_cnt": 50_000,
+        # On a wide table, finding the bins would take longer than boosting.
+        "bin_construct_sample_cnt": 50_000 if n_columns < _WIDE_TABLE else 1000,
         "use_missing": False,
         "feature_pre_filter": False,
         "force_col_wise": True,
