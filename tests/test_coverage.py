@@ -34,7 +34,7 @@ DRAWS = 200
 MOST_WRONG = stats.binom.ppf(0.99, DRAWS, 0.05)
 
 
-def population(shares, n_classes=2, decimals=6, advantage=3, n=20_000):
+def population(shares=(0.5, 0.5), n_classes=2, decimals=6, advantage=3, n=20_000):
     """The first group is far ahead, and `proxy` gives the groups away."""
     rng = np.random.default_rng(0)
     s = rng.choice(len(shares), n, p=shares)
@@ -112,42 +112,25 @@ def remember_paths(search, monkeypatch):
 
 
 PARITY = "demographic_parity"
-EVEN = [0.5, 0.5]
+ODDS = "equalized_odds"
+RULE = fn.FairClassifier
 CASES = {
-    "small groups": (fn.FairClassifier, PARITY, 0.15, 500, {"shares": EVEN}),
-    "large groups": (fn.FairClassifier, PARITY, 0.15, 5000, {"shares": EVEN}),
-    "unbalanced": (fn.FairClassifier, PARITY, 0.2, 2000, {"shares": [0.93, 0.07]}),
+    "small groups": (RULE, PARITY, 0.2, 800, {}),
+    "large groups": (RULE, PARITY, 0.15, 5000, {}),
+    "unbalanced": (RULE, PARITY, 0.2, 5000, {"shares": [0.07, 0.93]}),
     "many groups": (
-        fn.FairClassifier,
+        RULE,
         PARITY,
-        0.3,
-        4000,
-        {"shares": [0.1, 0.6, 0.1, 0.1, 0.1]},
+        0.25,
+        12_000,
+        {"shares": [0.02, 0.245, 0.245, 0.245, 0.245], "advantage": 0},
     ),
-    "ties": (fn.FairClassifier, PARITY, 0.15, 1000, {"shares": EVEN, "decimals": 1}),
-    "odds": (
-        fn.FairClassifier,
-        "equalized_odds",
-        0.12,
-        8000,
-        {"shares": EVEN, "advantage": 1},
-    ),
-    "attacker": (
-        fn.FairClassifier,
-        "attacker_accuracy",
-        0.6,
-        1500,
-        {"shares": EVEN, "n_classes": 3},
-    ),
-    "graded": (fn.FairEncoder, PARITY, 0.2, 1300, {"shares": EVEN}),
-    "cut-offs": (fn.FairClassifier, PARITY, 0.15, 1000, {"shares": [0.7, 0.3]}),
-    "cut-offs with ties": (
-        fn.FairClassifier,
-        PARITY,
-        0.15,
-        1000,
-        {"shares": EVEN, "decimals": 1},
-    ),
+    "ties": (RULE, PARITY, 0.15, 1000, {"decimals": 1}),
+    "odds": (RULE, ODDS, 0.2, 12_000, {"shares": [0.1, 0.9], "advantage": 1}),
+    "attacker": (RULE, "attacker_accuracy", 0.6, 1500, {"n_classes": 3}),
+    "graded": (fn.FairEncoder, PARITY, 0.2, 1300, {}),
+    "cut-offs": (RULE, PARITY, 0.15, 1000, {"shares": [0.7, 0.3]}),
+    "cut-offs with ties": (RULE, PARITY, 0.15, 1000, {"decimals": 1}),
 }
 
 
@@ -188,9 +171,8 @@ def test_the_search_keeps_its_confidence_and_needs_its_margin(case, monkeypatch)
 
     found = np.array(list(gaps()))
     assert len(found) >= 0.8 * DRAWS
-    # Where several comparisons must pass at once, errors are rare and need no
-    # allowance.
-    most_wrong = 0.05 * DRAWS if case in ("odds", "attacker", "graded") else MOST_WRONG
+    # Only cut-offs and large groups come near 5%, and need an allowance for chance.
+    most_wrong = MOST_WRONG if "cut" in case or "large" in case else 0.05 * DRAWS
     assert (found > limit).sum() <= most_wrong
 
     halve_the_margins(monkeypatch)

@@ -43,9 +43,8 @@ class Outcomes:
             codes, distinct = pd.factorize(codes * len(keys) + label, sort=True)
             if len(distinct) > most:
                 return None
-        examples = (
-            frame.take(np.unique(codes, return_index=True)[1]).astype(object).fillna("")
-        )
+        examples = frame.take(np.unique(codes, return_index=True)[1]).astype(object)
+        examples[examples.isna()] = ""
         return cls(
             codes,
             [
