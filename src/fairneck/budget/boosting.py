@@ -18,6 +18,7 @@ from fairneck.budget.missing_cells import (
     incomplete_groups,
 )
 from fairneck.budget.own_model import OwnModel
+from fairneck.budget.shortlist import residuals, shortlist
 from fairneck.budget.target_encoding import TargetEncoding
 from fairneck.cores import in_threads, n_threads
 from fairneck.criteria import Criterion
@@ -47,7 +48,7 @@ _SMALL_TABLE = 10_000
 _LARGE_TABLE = 100_000
 # So many numbers are likely an embedding, where the linear model does most of the work.
 _MANY_NUMBERS = 20
-# From this many columns on, each fold's linear model takes seconds.
+# From this many columns on, fewer folds and a shortlist for the trees save seconds.
 _WIDE_TABLE = 512
 _ROUNDS_PER_LOOK = 10
 _MOST_LOOKS = 60
@@ -293,6 +294,14 @@ class _Learner:
         self.centre = inputs.sum(axis=0, dtype=np.float64) / max(1, len(inputs))
 
         values = np.hstack([numbers[taught], encoding.for_trees])
+        self.columns = np.arange(values.shape[1])
+        if values.shape[1] >= _WIDE_TABLE and len(taught):
+            errors = residuals(labels, start, task.n_classes)
+            # The given class and the group matter through other columns, not alone.
+            first_group = task.n_given_classes + lesson.table.numbers.shape[1]
+            kept = np.r_[: task.n_given_classes, first_group : numbers.shape[1]]
+            self.columns = np.union1d(kept, shortlist(values, errors, weights))
+            values = values[:, self.columns]
         settings = _settings(
             task, len(lesson.table), values.shape[1], lesson.seed + fold, n_own_threads
         )
@@ -316,7 +325,7 @@ class _Learner:
                 linear_inputs(values[:, : len(self.weight)]) @ self.weight + self.bias
             )
             held_rows = rows.create_valid(
-                values,
+                values[:, self.columns],
                 task.labels[held],
                 lesson.weights[held],
                 init_score=start.ravel(order="F"),
@@ -332,13 +341,9 @@ class _Learner:
 
     def booster(self, n_rounds: int) -> Booster:
         text = self.model.model_to_string(n_rounds) if n_rounds else ""
-        return Booster(
-            self.weight,
-            self.bias,
-            Trees.from_lightgbm(text, self.task.n_outputs),
-            self.encodings,
-            self.centre,
-        )
+        trees = Trees.from_lightgbm(text, self.task.n_outputs)
+        trees = replace(trees, feature=self.columns[trees.feature].astype(np.int32))
+        return Booster(self.weight, self.bias, trees, self.encodings, self.centre)
 
 
 def _settings(
@@ -356,8 +361,7 @@ def _settings(
         "lambda_l2": 5,
         "min_data_in_leaf": 10,
         "max_bin": 255 if n_columns < 64 else 63,
-        # On a wide table, finding the bins would take longer than boosting.
-        "bin_construct_sample_cnt": 50_000 if n_columns < _WIDE_TABLE else 1000,
+        "bin_construct_sample_cnt": 50_000,
         "use_missing": False,
         "feature_pre_filter": False,
         "force_col_wise": True,
