@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import make_people, quick
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
@@ -326,3 +327,24 @@ def test_advice_on_a_small_table_is_true_and_not_far_too_high(shared):
     assert fit(advised).certificate_.demographic_parity == advised
     with pytest.raises(fn.BudgetError):
         fit(advised / 2)
+
+
+def test_the_certifying_classes_do_not_shape_a_rule_that_reads_s():
+    """They set the sizes that say whether each group's scores can be cut by rank."""
+    X, y, s = make_people(1000)
+    model = fn.FairClassifier(
+        fn.Budget(equal_opportunity="lowest"),
+        pos_label=1,
+        selection_rate=0.3,
+        reads_sensitive=True,
+        estimator=LinearDiscriminantAnalysis(),
+        random_state=0,
+    )
+
+    def probabilities(y):
+        model.fit(X[["skill", "proxy"]], y, sensitive_features=s)
+        return model.predict_proba(X, sensitive_features=s)
+
+    before = probabilities(y)
+    y[model.certifying_rows_] = 0
+    np.testing.assert_array_equal(probabilities(y), before)

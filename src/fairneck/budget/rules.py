@@ -123,6 +123,10 @@ class _Search:
             if choice := self._by_cuts(self.cutter):
                 return choice
             delta *= _ERROR_FOR_TIES
+            # The certifying rows' sizes say whether there is a cutter. The path must
+            # be the same either way, for the bounds on the other criteria to hold.
+            if self.plan.purpose.selection_rate:
+                finder = self.allowing_for_averaging()
 
         path = finder.path()
         if pricing := self._best(path, self._passing(path, finder, delta)):
@@ -171,9 +175,8 @@ class _Search:
     def cutter(self) -> Cutter | None:
         """None unless one cut for each group of S is the best rule."""
         constraints = self.finder.pricer.constraints
-        if not (
-            self.scorer.reads_sensitive and self.plan.decides and len(constraints) == 1
-        ):
+        reads_and_decides = self.scorer.reads_sensitive and self.plan.decides
+        if not (reads_and_decides and self.plan.limits and len(constraints) == 1):
             return None
         (own,) = constraints
         if own.score != SENSITIVE or own.contrast.shape[0] > 1 or len(own.events) > 1:
