@@ -13,7 +13,7 @@ from conftest import quick
 import fairneck as fn
 from fairneck.data.sample import gather
 from fairneck.data.schema import Schema
-from fairneck.io.files import Dialect, read_table
+from fairneck.io.files import Dialect, read_table, select
 from fairneck.io.output import write_table
 
 RNG = np.random.default_rng(0)
@@ -71,6 +71,8 @@ SAVINGS = {
     "day first": CLEAN.to_csv(index=False, date_format="%d/%m/%Y"),
     "month first": CLEAN.to_csv(index=False, date_format="%m/%d/%Y"),
     "month names": CLEAN.to_csv(index=False, date_format="%d %b %Y"),
+    "as SAS writes dates": CLEAN.to_csv(index=False, date_format="%d%b%Y"),
+    "long dates": CLEAN.to_csv(index=False, date_format="%A, %B %d, %Y"),
     "upper case": TEXT.upper(),
 }
 
@@ -139,6 +141,7 @@ def test_options_for_what_a_file_cannot_say(tmp_path):
     [
         (TEXT.encode("cp1252"), "--encoding"),
         (TEXT.encode("utf-16"), "--encoding"),
+        (TEXT.encode("utf-16-le"), "--encoding"),
         (b"", "is empty"),
         (b"a,b\n", "no rows"),
         (b"a,b,c\n1,2,3\n4,5\n6,7,8\n", "row 3 has 2 cell"),
@@ -165,6 +168,36 @@ def test_what_cannot_be_read_is_named(content, message, tmp_path):
     (tmp_path / "table.csv").write_bytes(content)
     with pytest.raises(fn.InputError, match=message):
         Schema.fit(read_table(tmp_path / "table.csv"), {}, {})
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%b. %d, %Y", "%d. %m. %Y", "%d/%m/%Y, %H:%M", "%Y年%m月%d日", "%c"]
+)
+def test_dates_in_a_rare_spelling_ask_for_their_format(spelling):
+    table = CLEAN.assign(since=CLEAN.since.dt.strftime(spelling))
+    with pytest.raises(fn.InputError, match=r"'since'.*give their format"):
+        Schema.fit(table, {}, {})
+    found = Schema.fit(table, {}, {"since": spelling}).read(table)
+    np.testing.assert_array_equal(found.numbers, SCHEMA.read(CLEAN).numbers)
+
+
+def test_a_title_as_wide_as_the_table_is_named(tmp_path):
+    table = read_table(saved(tmp_path, "Staff, Acme, Lyon, May\n\n" + TEXT))
+    with pytest.raises(fn.InputError, match=r"'Staff'.*title"):
+        select(table, ["pay"])
+    with pytest.raises(fn.InputError, match=r"'Staff'.*title"):
+        SCHEMA.read(table)
+
+
+def test_an_unknown_encoding_is_named(tmp_path):
+    with pytest.raises(fn.InputError, match="unknown encoding: ansi-8"):
+        read_table(saved(tmp_path, TEXT), Dialect(encoding="ansi-8"))
+
+
+def test_nullable_numbers_are_written_to_an_array_as_numbers(tmp_path):
+    table = CLEAN[["pay", "debt"]]
+    write_table(table.astype("Float64"), tmp_path / "out.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), table)
 
 
 @pytest.mark.parametrize(

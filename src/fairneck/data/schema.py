@@ -268,9 +268,11 @@ class Schema:
                 if column.kind != "ignored"
             }
             if missing := [name for name, key in used.items() if key not in found]:
+                advice = "Add them, empty if unknown."
+                if len(missing) == len(used):
+                    advice = cells.header_advice(X)
                 raise InputError(
-                    f"The model needs the column(s) {missing[:10]}. Add them, empty if "
-                    "unknown."
+                    f"The model needs the column(s) {missing[:10]}. {advice}"
                 )
             return {name: found[key] for name, key in used.items()}
         if X.shape[1] != len(self.columns):

@@ -34,6 +34,7 @@ _MOST_ODDLY_SPELT_LEVELS = 10
 # Words among numbers are spoilt cells if they are this rare, and of so few kinds.
 _SPOILT_SHARE = 0.02
 _MOST_SPOILT_KINDS = 5
+_MOST_NAMES_SHOWN = 60
 
 
 def name_key(name: object) -> str:
@@ -49,6 +50,15 @@ def column_positions(X: pd.DataFrame) -> dict[str, int]:
             f"More than one column is named {repeated[0]!r}. Rename or drop one."
         )
     return {key: at for at, key in enumerate(keys)}
+
+
+def header_advice(table: pd.DataFrame) -> str:
+    """For a table that lacks a column. Its first row may not have been the header."""
+    return (
+        f"The columns are {list(table.columns)[:_MOST_NAMES_SHOWN]}. If those are a "
+        "title above the header, remove it. If the file has no header, use --no-header "
+        "or --names."
+    )
 
 
 def label_key(value: object) -> str:

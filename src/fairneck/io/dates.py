@@ -13,14 +13,27 @@ from fairneck.io.cells import (
     type_option,
 )
 
-_LOOKS_LIKE_DATE = (
-    r"(?:\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{4}[-/.]\d\d?[-/.]\d\d?"
-    r"|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d\d?,? \d{4})(?:[ t]\d.*)?"
-)
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+_GAP = r"[-/., ]{1,2}"
+# These are more than the formats below read. A date in a rare spelling must be refused
+# by name, and not pass for a category.
+_SHAPES = [
+    r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}",
+    r"\d{4}[-/.年]\d\d?[-/.月]\d\d?日?",
+    r"\d\d?\. \d\d?\. \d{4}",
+    r"\d\d?[- ][a-z]{3,9}[- ]\d{2,4}",
+    r"[a-z]{3,9} \d\d?,? \d{4}",
+    rf"{_DAY}(?:{_GAP})?{_MONTH}(?:{_GAP})?\d{{2,4}}",
+    rf"{_MONTH}{_GAP}{_DAY}(?: [\d:]+)?{_GAP}\d{{4}}",
+    rf"\d{{4}}{_GAP}{_MONTH}{_GAP}{_DAY}",
+]
+_LOOKS_LIKE_DATE = rf"(?:{_WEEKDAY})?(?:{'|'.join(_SHAPES)})(?:(?:,? +|t)\d.*)?"
 _SHORT_YEAR = r"\d\d?[-/. ](?:\d\d?|[A-Z]{3,9})[-/. ]\d\d(?:[ T].*)?"
 _ORDERS = ["%d/%m/%Y", "%m/%d/%Y", "%Y/%m/%d"]
 _DAY_FORMATS = [order.replace("/", mark) for order in _ORDERS for mark in "/-."]
-_DAY_FORMATS += ["%d-%b-%Y", "%d %b %Y", "%d %B %Y"]
+_DAY_FORMATS += ["%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%d%b%Y", "%A, %B %d, %Y"]
 _DAY_FORMATS += ["%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"]
 _TIME_FORMATS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 _FORMATS = ["ISO8601"] + [day + time for day in _DAY_FORMATS for time in _TIME_FORMATS]
@@ -63,6 +76,14 @@ def read_dates(
             f"{type_option(column, '%m/%d/%y')}."
         )
     readings, failures = _readings(text, preferred)
+    if not readings and failures.sum() > len(present) / 2:
+        row = column.index[failures[codes].argmax()]
+        raise InputError(
+            f"Column {column.name!r}, row {row}: {text[failures].iloc[0]!r} is not a "
+            "date in a spelling that fairneck knows. Write the dates as 2024-12-31, or "
+            f"give their format, such as {type_option(column, '%d/%m/%Y')}. If they "
+            "are no dates, give the type category."
+        )
     if not readings:
         raise bad_cell(column, failures[codes], "a date like the others")
     spelling, *others = readings

@@ -22,6 +22,7 @@ EmptyRows = Literal["skip", "keep", "refuse"]
 _GLANCE_LINES = 60
 # Arrow's blocks must hold the longest row.
 _ARROW_BLOCK_BYTES = 1 << 22
+# Files that were joined end to end have one before each header.
 _BOM = "\N{BYTE ORDER MARK}"
 _NUMBERS = re.compile(r"[-+.\deE\s]+")
 
@@ -33,9 +34,12 @@ class DelimitedText:
         self, source: TextIO, names: Sequence[str] | None, separators: str
     ) -> None:
         self.source = source
-        lines = [line.removeprefix(_BOM) for line in islice(source, _GLANCE_LINES)]
+        lines = list(islice(source, _GLANCE_LINES))
         if "\0" in "".join(lines):
-            raise UnicodeError
+            raise InputError(
+                "It holds NUL characters, so it is damaged or in another encoding. "
+                "Save it as UTF-8 CSV, or name its encoding, such as --encoding utf-16."
+            )
         self.separator, self.width = _find_separator(lines, separators)
         if self.width > MAX_COLUMNS:
             raise InputError(

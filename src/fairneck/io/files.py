@@ -1,6 +1,7 @@
 """Read a table of any format, whole or in chunks."""
 
 import bz2
+import codecs
 import csv
 import gzip
 import io
@@ -25,7 +26,7 @@ import pyarrow as pa
 from fairneck.errors import InputError
 from fairneck.extras import require
 from fairneck.io.atomic import check_local
-from fairneck.io.cells import column_positions, name_key
+from fairneck.io.cells import column_positions, header_advice, name_key
 from fairneck.io.decimals import with_points
 from fairneck.io.delimited import DelimitedText, EmptyRows, check_names
 from fairneck.io.parquet import PARQUET_SUFFIXES, Part, parquet_chunks, parts_of
@@ -35,7 +36,7 @@ _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 # Other binary formats are refused as text that cannot be decoded.
 _OTHER_FORMATS = {".feather": "Feather", ".dta": "Stata"}
 _UNPACKING_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
-_DAMAGE = (OSError, ValueError, pa.ArrowException, csv.Error, *_UNPACKING_ERRORS)
+_PARSING_ERRORS = (ValueError, LookupError, pa.ArrowException, csv.Error)
 _WHOLE = -1
 # Each chunk has a cost per column, which a wide table must spread over enough rows.
 _CHUNK_BYTES = 1 << 25
@@ -132,15 +133,15 @@ def explained(path: Path) -> Iterator[None]:
         yield
     except FileNotFoundError as error:
         raise InputError(f"{path} does not exist. Check the path.") from error
-    except (UnicodeError, LookupError) as error:
+    except UnicodeError as error:
         raise InputError(
-            f"{path} is in another encoding, or in a format that fairneck does not "
-            "read. Save it as UTF-8 CSV or as Parquet, or name its encoding, such as "
-            "--encoding cp1252 or --encoding utf-16."
+            f"{path} is in another encoding, is damaged, or is in a format that "
+            "fairneck does not read. Save it as UTF-8 CSV or as Parquet, or name its "
+            "encoding, such as --encoding cp1252 or --encoding utf-16."
         ) from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    except _DAMAGE as error:
+    except (OSError, *_PARSING_ERRORS, *_UNPACKING_ERRORS) as error:
         cause = str(error)[:200]
         raise InputError(f"{path} is damaged or cannot be read: {cause}") from error
 
@@ -149,11 +150,7 @@ def select(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     """The named columns, whatever their letter case."""
     position = column_positions(table)
     if missing := [name for name in names if name_key(name) not in position]:
-        raise InputError(
-            f"There is no column {missing[0]!r}. The columns are "
-            f"{list(table.columns)[:60]}. If the file has no header, use --no-header "
-            "or --names."
-        )
+        raise InputError(f"There is no column {missing[0]!r}. {header_advice(table)}")
     return table.iloc[:, [position[key] for key in dict.fromkeys(map(name_key, names))]]
 
 
@@ -198,17 +195,13 @@ def _chunks(
 @contextmanager
 def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
     unpack = _PACKED.get(path.suffix.lower())
+    # Spreadsheets begin their UTF-8 with a byte order mark.
+    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     with (
         path.open("rb") as file,
-        io.TextIOWrapper(unpack(file) if unpack else file, encoding) as source,
+        io.TextIOWrapper(unpack(file) if unpack else file, codec) as source,
     ):
-        try:
-            yield source
-        except ValueError:
-            # Damage shows first as nonsense, and as damage only in the last checksum.
-            while unpack and source.buffer.read(_CHUNK_BYTES):
-                pass
-            raise
+        yield source
 
 
 def _named(chunks: Iterator[pd.DataFrame], dialect: Dialect) -> Iterator[pd.DataFrame]:
@@ -257,10 +250,9 @@ def _json_chunks(source: TextIO, size: int) -> Iterator[pd.DataFrame]:
         records = []
         for line in lines:
             number += 1
-            text = line.lstrip("\N{BYTE ORDER MARK}").strip()
             try:
-                if text:
-                    records.append(dict(**json.loads(text)))
+                if line.strip():
+                    records.append(dict(**json.loads(line)))
             except (ValueError, TypeError):
                 raise InputError(
                     f"Its row {number} is not a JSON object. Write JSON Lines, an "

@@ -5,14 +5,13 @@ import secrets
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
-from numpy.typing import NDArray
 
 from fairneck.errors import InputError
 from fairneck.io.atomic import replacing, writing
@@ -48,7 +47,7 @@ def write_chunks(chunks: Iterable[pd.DataFrame], path: Path, notice: str = "") -
                 raise InputError(
                     f"{path} can hold numbers only. Write CSV or Parquet instead."
                 )
-            _write_array(tables, first.to_numpy(), file)
+            _write_array(tables, first, file)
         elif suffix in PARQUET_SUFFIXES:
             _write_parquet(tables, notice, file)
         else:
@@ -73,19 +72,24 @@ def notice_beside(path: Path, notice: str) -> dict[Path, bytes | None]:
 
 
 def _write_array(
-    chunks: Iterator[pd.DataFrame], like: NDArray[Any], file: BinaryIO
+    chunks: Iterator[pd.DataFrame], first: pd.DataFrame, file: BinaryIO
 ) -> None:
-    header = {"descr": like.dtype.str, "fortran_order": False}
-    n_rows = 0
+    # NumPy would hold pandas' nullable floats as objects.
+    dtype = np.dtype(f"f{max(each.itemsize for each in first.dtypes)}")
+
+    def write_header(n_rows: int) -> None:
+        shape = (n_rows, first.shape[1])
+        header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+
     # NumPy pads the header, so that the true number of rows will fit in the same bytes.
-    np.lib.format.write_array_header_1_0(file, header | {"shape": (0, like.shape[1])})
+    write_header(0)
+    n_rows = 0
     for table in chunks:
-        file.write(table.to_numpy(like.dtype).tobytes())
+        file.write(table.to_numpy(dtype, na_value=np.nan).tobytes())
         n_rows += len(table)
     file.seek(0)
-    np.lib.format.write_array_header_1_0(
-        file, header | {"shape": (n_rows, like.shape[1])}
-    )
+    write_header(n_rows)
 
 
 def _write_parquet(chunks: Iterator[pd.DataFrame], notice: str, file: BinaryIO) -> None:
