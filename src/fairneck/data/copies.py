@@ -1,6 +1,4 @@
-"""Find the columns of X that are the target, an attribute or the id, by name or by
-content.
-"""
+"""Find the target, the attributes and the id among X's columns, by name or content."""
 
 import numpy as np
 import pandas as pd
@@ -13,6 +11,7 @@ from fairneck.io.cells import (
     distinct_labels,
     holds_numbers,
     name_key,
+    parse_numbers,
     read_numbers,
 )
 
@@ -20,6 +19,8 @@ from fairneck.io.cells import (
 _GLANCE = 200
 # In fewer rows than this, two columns may match by chance.
 _ENOUGH_ROWS = 30
+# A change of units leaves a correlation of 1, but for rounding.
+_LEAST_CORRELATION = 1 - 1e-9
 
 
 def withheld_columns(sample: Sample) -> dict[int, str]:
@@ -31,23 +32,23 @@ def withheld_columns(sample: Sample) -> dict[int, str]:
         "the id": sample.ids,
     }
     withheld: dict[int, str] = {}
-    keys = [
-        name_key(name) if isinstance(name, str) else None for name in sample.X.columns
-    ]
     for role, frame in roles.items():
         for name, column in () if frame is None else frame.items():
-            copies = _copies(sample.X, column)
-            if role == "the id":
-                copies = [
-                    at
-                    for at in copies
-                    if not _is_measurement(sample.X.iloc[:, at], column)
-                ]
-            withheld |= {at: f"copies {role}" for at in copies if at not in withheld}
-            withheld |= {
-                at: f"is {role}" for at, key in enumerate(keys) if key == name_key(name)
-            }
+            for at in _copies(sample.X, column):
+                if role != "the id" or not _is_measurement(
+                    sample.X.iloc[:, at], column
+                ):
+                    withheld.setdefault(at, f"copies {role}")
+            for at, other in enumerate(sample.X.columns):
+                if _is_same_name(name, other):
+                    withheld[at] = f"is {role}"
     return withheld
+
+
+def _is_same_name(first: object, second: object) -> bool:
+    """Arrays number their columns, and a number is not a name."""
+    are_names = isinstance(first, str) and isinstance(second, str)
+    return are_names and name_key(first) == name_key(second)
 
 
 def _copies(X: pd.DataFrame, column: pd.Series) -> list[int]:
@@ -72,9 +73,7 @@ def _copies(X: pd.DataFrame, column: pd.Series) -> list[int]:
 
 
 def _is_measurement(column: pd.Series, ids: pd.Series) -> bool:
-    """A number that is measured once per person pairs off with the ids too, but is not
-    a second id.
-    """
+    """A number that is measured once per person pairs off with the ids, but is none."""
     if not holds_numbers(column) or _is_rescaled(column, ids):
         return False
     return not is_serial_number(pd.Series(read_numbers(column)).dropna().unique())
@@ -95,12 +94,9 @@ def _is_relabelled(first: pd.Series, second: pd.Series) -> bool:
 
 
 def _is_rescaled(first: pd.Series, second: pd.Series) -> bool:
-    if first.dtype.kind not in "fiu" or second.dtype.kind not in "fiu":
-        return bool(
-            (first.astype(str).to_numpy() == second.astype(str).to_numpy()).all()
-        )
-    values = np.array(
-        [column.to_numpy(float, na_value=np.nan) for column in (first, second)]
-    )
-    with np.errstate(all="ignore"):
-        return bool(abs(np.corrcoef(values)[0, 1]) > 1 - 1e-9)
+    """Whether they are the same numbers in other units, or else the same text."""
+    values = np.array([parse_numbers(first)[0], parse_numbers(second)[0]])
+    if np.isfinite(values).all():
+        with np.errstate(all="ignore"):
+            return bool(abs(np.corrcoef(values)[0, 1]) > _LEAST_CORRELATION)
+    return np.array_equal(first.astype(str), second.astype(str))

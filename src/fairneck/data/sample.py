@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, fields, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -180,16 +181,15 @@ def align(**named: Any) -> list[Any]:
                 f"{first} has {length:,} rows, but {name} has {len(frame):,}. Give "
                 "one per row."
             )
-    indexed = [
-        name for name in frames if isinstance(named[name], pd.Series | pd.DataFrame)
-    ]
+    indexed = [name for name in frames if any(_have_indexes(named[name]))]
     for name in indexed[1:]:
         wanted = frames[indexed[0]].index
         index = frames[name].index
         if index.equals(wanted):
             continue
         same_labels = index.is_unique and wanted.is_unique and index.isin(wanted).all()
-        if not (same_labels and first in indexed):
+        can_move = first in indexed and all(_have_indexes(named[name]))
+        if not (same_labels and can_move):
             raise InputError(
                 f"The index of {name} differs from that of {indexed[0]}, so their "
                 "rows cannot be paired. Give them one index, or pass "
@@ -221,6 +221,12 @@ def id_text(ids: pd.DataFrame) -> pa.LargeStringArray:
             "row an id."
         )
     return pa.table({"id": text})["id"].cast(pa.large_string()).combine_chunks()
+
+
+def _have_indexes(values: Any) -> list[bool]:
+    """For each entry of a dict, or else for the values as a whole."""
+    entries = values.values() if isinstance(values, dict) else [values]
+    return [isinstance(each, pd.Series | pd.DataFrame) for each in entries]
 
 
 def _stacked(first: pd.DataFrame | None, second: pd.DataFrame | None, name: str) -> Any:
@@ -258,16 +264,16 @@ def _as_frame(values: Any, name: str) -> pd.DataFrame:
 
 
 def _from_columns(columns: dict[Any, Any], name: str) -> pd.DataFrame:
-    frames = (
-        align(**{f"{name}[{key!r}]": values for key, values in columns.items()})
-        if columns
-        else []
-    )
+    """With the index of the first entry that has one."""
+    named = {f"{name}[{key!r}]": values for key, values in columns.items()}
+    frames = align(**named) if named else []
     if not frames or any(frame is None or frame.shape[1] != 1 for frame in frames):
         raise InputError(
             f"Each entry of {name} must be one column, with a value per row."
         )
-    return pd.concat(frames, axis=1).set_axis(list(columns), axis=1)
+    table = pd.concat(frames, axis=1).set_axis(list(columns), axis=1)
+    indexed = list(compress(columns.values(), _have_indexes(columns)))
+    return table.set_axis(indexed[0].index) if indexed else table
 
 
 def _in_memory(values: Any) -> Any:

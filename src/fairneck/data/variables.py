@@ -81,7 +81,9 @@ class Variable:
         """Each label is the user's own value, as first written, and they are in the
         order of `np.unique`.
         """
-        _, keys, written = cells.distinct_labels(_without_numeric_gaps(column))
+        if not pd.api.types.is_numeric_dtype(column) and holds_numbers(column):
+            column = column.mask(_numeric_gaps(column))
+        _, keys, written = cells.distinct_labels(column)
         labels: dict[str, Any] = {}
         for key, cell in zip(keys, written, strict=True):
             if key != MISSING:
@@ -98,6 +100,10 @@ class Variable:
     @property
     def is_continuous(self) -> bool:
         return self.edges is not None
+
+    @property
+    def _has_numbers(self) -> bool:
+        return not np.isnan(cells.parse_numbers(pd.Series(self.keys))[0]).all()
 
     @property
     def description(self) -> str:
@@ -148,9 +154,10 @@ class Variable:
             return np.where(
                 np.isnan(values), UNKNOWN, np.searchsorted(self.edges, values)
             )
-        codes = cells.label_codes(
-            _without_numeric_gaps(column), self.keys, other=_UNSEEN, missing=UNKNOWN
-        )
+        codes = cells.label_codes(column, self.keys, other=_UNSEEN, missing=UNKNOWN)
+        # The labels decide what is missing, and not the rows that happen to be here.
+        if (codes == _UNSEEN).any() and self._has_numbers:
+            codes[(codes == _UNSEEN) & _numeric_gaps(column)] = UNKNOWN
         if (codes == _UNSEEN).any():
             row = int((codes == _UNSEEN).argmax())
             raise InputError(
@@ -265,8 +272,7 @@ def _cut_points(kind: ColumnType, column: pd.Series) -> list[float]:
     return points
 
 
-def _without_numeric_gaps(column: pd.Series) -> pd.Series:
+def _numeric_gaps(column: pd.Series) -> NDArray[np.bool_]:
     """Among numbers, "NA" and "-" are missing values, not labels."""
-    if pd.api.types.is_numeric_dtype(column) or not holds_numbers(column):
-        return column
-    return column.mask(np.isnan(read_numbers(column)))
+    values, unreadable = cells.parse_numbers(column)
+    return np.asarray(np.isnan(values) & ~unreadable)

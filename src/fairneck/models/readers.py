@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 import pandas as pd
 
 from fairneck.data.sample import Sample, gather
 from fairneck.data.schema import Schema
+from fairneck.errors import InputError
+from fairneck.io.cells import label_key, parse_numbers
 from fairneck.options import Options
 
 if TYPE_CHECKING:
@@ -62,10 +65,18 @@ class TableReader:
         ]
         if "" in names and len(unnamed) == 1:
             table = table.rename(columns={unnamed[0]: ""})
+        if schema.has_names:
+            return table
         # A model fitted on an array knows its columns by number, as they are named in a
-        # file saved from it.
-        if not schema.has_names and set(names) <= set(table.columns):
+        # file saved from it. Any other file's are taken by position.
+        if set(names) <= set(table.columns):
             return table[names]
+        if _is_a_row(list(table.columns), schema):
+            raise InputError(
+                f"The header of {path} reads as a row: {list(table.columns)[:5]}. If "
+                "it is one, add --no-header. If not, give the columns names that are "
+                "words."
+            )
         return table
 
     def describe(self, schema: Schema) -> dict[str, str]:
@@ -82,3 +93,15 @@ class TableReader:
         from fairneck.models.export.inputs import read_columns
 
         return read_columns(graph, schema)
+
+
+def _is_a_row(header: list[str], schema: Schema) -> bool:
+    """Whether most of the names could be cells of the model's columns."""
+    if header == [str(at + 1) for at in range(len(header))]:
+        return False
+    is_number = ~np.isnan(parse_numbers(pd.Series(header))[0])
+    is_cell = [
+        number or label_key(name) in column.categories
+        for name, number, column in zip(header, is_number, schema.columns, strict=False)
+    ]
+    return bool(np.mean(is_cell) > 0.5)
