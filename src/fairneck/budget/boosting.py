@@ -21,7 +21,7 @@ from fairneck.budget.own_model import OwnModel
 from fairneck.budget.shortlist import residuals, shortlist
 from fairneck.budget.target_encoding import TargetEncoding
 from fairneck.cores import in_threads, n_threads
-from fairneck.criteria import Criterion
+from fairneck.criteria import ODDS, Criterion
 from fairneck.data.problem import Problem
 from fairneck.data.schema import Table
 from fairneck.data.variables import UNKNOWN
@@ -170,7 +170,7 @@ def fit_scorer(
             contrast = cohort.contrasts[by_class[0]].take(rows)
             corrections = class_corrections(contrast, lesson.weights)
             lesson = replace(lesson, weights=lesson.weights * corrections)
-        if criteria == by_class and incomplete.sum() == len(incomplete) - 1:
+        if criteria == [ODDS] and incomplete.sum() == len(incomplete) - 1:
             # No groups can be compared, and their score would bring the shortcut back.
             criteria = []
 
