@@ -95,6 +95,20 @@ class Pixels:
     def take(self, rows: NDArray[Any] | slice) -> "Pixels":
         return Pixels(self.store, self.rows[rows], self.identity[rows])
 
+    def copy(self, folder: Path | None) -> "Pixels":
+        """In a store of its own, which holds these rows alone and in order."""
+        copy = Pixels.blank(len(self), self.store.shape[1], folder)
+        copy.identity[:] = self.identity
+        # In its default mode, `take` would go through a buffer of its own.
+        self.store.take(self.rows, axis=0, out=copy.store, mode="clip")
+        return copy
+
+    def shift(self, row: int, change: NDArray[np.float32]) -> None:
+        """In place. It is a new image, which no cache may take for the old one."""
+        square = (self[row] + change).round().clip(0, 255).astype(np.uint8)
+        self.store[self.rows[row]] = square
+        self.identity[row] = identify(square)
+
 
 def for_each_image(
     sources: pd.Series,

@@ -13,7 +13,6 @@ from fairneck.data.images import Pixels
 from fairneck.data.problem import Problem, Shares
 from fairneck.data.sample import Rows
 from fairneck.data.splits import Part
-from fairneck.data.squares import identify
 from fairneck.data.variables import UNKNOWN
 from fairneck.models.readers import Reader
 from fairneck.objectives.methods import CFB, CPF, VIB
@@ -142,14 +141,9 @@ def _shifted(
     images: Pixels, rows: Rows, differences: NDArray[np.float32], options: Options
 ) -> Pixels:
     """A copy in which each of the `rows` has moved along one of the `differences`."""
-    copy = Pixels.blank(len(images), images.store.shape[1], options.work_dir)
-    copy.identity[:] = images.identity
-    for start in range(0, len(images), _CHUNK):
-        copy.store[start : start + _CHUNK] = images[start : start + _CHUNK]
+    copy = images.copy(options.work_dir)
     rng = np.random.default_rng(options.seed)
     for row in rows:
-        shift = rng.uniform(*_SHIFTS) * differences[rng.integers(len(differences))]
-        copy.store[row] = (copy.store[row] + shift).round().clip(0, 255)
-        # The cache of embeddings must not take the moved image for its original.
-        copy.identity[row] = identify(copy.store[row])
+        multiple = rng.uniform(*_SHIFTS)
+        copy.shift(row, multiple * differences[rng.integers(len(differences))])
     return copy

@@ -20,7 +20,6 @@ from fairneck.data.problem import Cohort, Problem
 from fairneck.data.sample import Rows, Sample
 from fairneck.data.schema import Table
 from fairneck.data.splits import Part
-from fairneck.data.squares import identify
 from fairneck.data.variables import UNKNOWN
 from fairneck.models.features import Features
 from fairneck.neural import defaults
@@ -260,17 +259,13 @@ def _moved_images(
     decoder: ImageDecoder, z: Tensor, moves: _Moves, images: Pixels, options: Options
 ) -> Pixels:
     """A copy of `images` whose last rows are moved."""
-    store = Pixels.blank(len(images), images.store.shape[1], options.work_dir).store
-    for start in range(0, len(images), _CHUNK):
-        store[start : start + _CHUNK] = images[start : start + _CHUNK]
-    moved = store[-len(moves.sources) :]
-    for start in range(0, len(moved), _CHUNK):
+    copy = images.copy(options.work_dir)
+    first_moved = len(images) - len(moves.sources)
+    for start in range(0, len(moves.sources), _CHUNK):
         rows = slice(start, start + _CHUNK)
         before = decoder.logits(z[..., rows], moves.own_group[rows])[0].sigmoid()
         after = decoder.logits(z[..., rows], moves.new_group[rows])[0].sigmoid()
-        change = 255 * (after - before).numpy()
-        moved[rows] = (moved[rows] + change).round().clip(0, 255)
-    # The cache of embeddings must not take the moved images for their originals.
-    identity = images.identity.copy()
-    identity[-len(moved) :] = [identify(square) for square in moved]
-    return Pixels(store, np.arange(len(store)), identity)
+        changes = 255 * (after - before).numpy()
+        for row, change in enumerate(changes, start=first_moved + start):
+            copy.shift(row, change)
+    return copy

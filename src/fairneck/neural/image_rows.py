@@ -72,7 +72,7 @@ def with_images(
 
 
 def _fit_on_gpu(images: Pixels, device: torch.device) -> bool:
-    if device.type != "cuda":
+    if device.type == "cpu":
         return False
     n_bytes: int = len(images) * images.store[0].nbytes
     return n_bytes < _GPU_SHARE_FOR_IMAGES * free_bytes(device)

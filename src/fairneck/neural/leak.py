@@ -50,7 +50,7 @@ def leaks(
         half_largest = (weights.sum(-1) - 1).relu().sum().clamp(min=0.5)
         excess = (divergence.detach() - half_largest).relu()
         # A CPU saves work by asking. A GPU would have to stop for the answer.
-        if excess.is_cuda or excess.any():
+        if not excess.is_cpu or excess.any():
             pull = excess * _spread_of_centres(channel.mean, member, weights)
             divergence = divergence + pull - pull.detach()
         divergences.append(divergence)
