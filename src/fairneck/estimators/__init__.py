@@ -1,1 +1,1 @@
-"""The scikit-learn estimators, their release noise and their file."""
+"""The scikit-learn estimators, and the steps of their `fit`."""

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fairneck.budget.own_model import with_score_types
@@ -44,6 +44,7 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
 
     # What its certificate covers.
     output: ClassVar[str]
+    fitted_: Fitted
     __metadata_request__fit: ClassVar = {
         "sensitive_features": True,
         "private_features": True,
@@ -243,13 +244,15 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
     def to_bytes(self) -> bytes:
         """Give the content of the file that `save` writes."""
         check_is_fitted(self)
-        # A subclass's own settings are left out, since the file cannot hold its code.
-        parameters = {
-            name: getattr(self, name) for name in FairEstimator().get_params(deep=False)
-        }
+        parameters = {name: getattr(self, name) for name in self._saved_settings()}
         return model_file.to_bytes(
             model_file.Contents(as_json(parameters), self.fitted_)
         )
+
+    @staticmethod
+    def _saved_settings() -> list[str]:
+        """A subclass's own are left out, since the file cannot hold its code."""
+        return list(FairEstimator().get_params())
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write an ONNX model with the preprocessing in it. It needs the `onnx` extra.
@@ -333,7 +336,30 @@ class FairEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.categorical = True
         return tags
 
-    fitted_: Fitted
+
+class FairTransformer(TransformerMixin, FairEstimator):  # type: ignore[misc]
+    """What `FairEncoder` and `Eraser` share."""
+
+    output = REPRESENTATION
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        """Name the output's columns: z0, z1 and so on, or X's own for an eraser.
+
+        Parameters
+        ----------
+        input_features : ignored
+            It is there for scikit-learn.
+
+        Returns
+        -------
+        ndarray of str
+        """
+        return np.array(fitted_of(self).z_names, dtype=object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
 
 
 def fitted_of(estimator: FairEstimator) -> Fitted:

@@ -23,8 +23,13 @@ _MOST = {
     "patience": 100_000,
     "image_size": MAX_SIZE,
 }
+_LARGEST_FRACTIONS = {
+    "learning_rate": 1,
+    "validation_fraction": 0.5,
+    "certify_fraction": MOST_CERTIFYING,
+}
 _MOST_WIDTH = 8192
-ACTIVATIONS = ("relu", "tanh")
+_ACTIVATIONS = ("relu", "tanh")
 
 
 def check_count(name: str, value: object, most: int = 10**9) -> None:
@@ -32,6 +37,12 @@ def check_count(name: str, value: object, most: int = 10**9) -> None:
         raise InputError(
             f"{name} must be a whole number from 1 to {most:,}, not {value!r}."
         )
+
+
+def check_fraction(name: str, value: object, most: float) -> None:
+    """None passes, as the setting is then chosen for the user."""
+    if value is not None and not (isinstance(value, Real) and 0 < float(value) <= most):
+        raise InputError(f"{name} must be above 0 and at most {most}, not {value!r}.")
 
 
 def options_of(parameters: dict[str, Any], seed: int | None = None) -> Options:
@@ -46,21 +57,11 @@ def options_of(parameters: dict[str, Any], seed: int | None = None) -> Options:
             )
         for width in widths:
             check_count(f"Each width in {name}", width, _MOST_WIDTH)
-    for name, largest in (
-        ("learning_rate", 1),
-        ("validation_fraction", 0.5),
-        ("certify_fraction", MOST_CERTIFYING),
-    ):
-        value = parameters[name]
-        if value is not None and not (
-            isinstance(value, Real) and 0 < float(value) <= largest
-        ):
-            raise InputError(
-                f"{name} must be above 0 and at most {largest}, not {value!r}."
-            )
-    if parameters["activation"] not in (None, *ACTIVATIONS):
+    for name, largest in _LARGEST_FRACTIONS.items():
+        check_fraction(name, parameters[name], largest)
+    if parameters["activation"] not in (None, *_ACTIVATIONS):
         raise InputError(
-            f"activation must be one of {list(ACTIVATIONS)}, not "
+            f"activation must be one of {list(_ACTIVATIONS)}, not "
             f"{parameters['activation']!r}."
         )
     copied = (
@@ -74,16 +75,17 @@ def options_of(parameters: dict[str, Any], seed: int | None = None) -> Options:
         "learning_rate",
         "progress",
     )
+    work_dir = parameters["work_dir"]
     return Options(
         **{name: parameters[name] for name in copied},
         device=_device(str(parameters["device"])),
-        seed=int(check_random_state(parameters["random_state"]).randint(2**31))
-        if seed is None
-        else seed,
-        work_dir=None
-        if parameters["work_dir"] is None
-        else Path(parameters["work_dir"]),
+        seed=seed_from(parameters["random_state"]) if seed is None else seed,
+        work_dir=None if work_dir is None else Path(work_dir),
     )
+
+
+def seed_from(random_state: Any) -> int:
+    return int(check_random_state(random_state).randint(2**31))
 
 
 def objective_for(objective: Any, sample: Sample, decides: bool) -> Budget | Method:

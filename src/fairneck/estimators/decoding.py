@@ -140,10 +140,8 @@ def _mean_columns(
     values = np.column_stack([each.values(X[each.name]) for each in full])
     ordered = np.sort(values, axis=0)
     # No value of a measurement is common, so there is none that it must keep to.
-    has_common = (ordered[LEAST_PEOPLE - 1 :] == ordered[: 1 - LEAST_PEOPLE]).mean(
-        axis=0
-    )
-    is_measured = (has_common < 0.5) & (values % 1).any(axis=0)
+    is_common = ordered[LEAST_PEOPLE - 1 :] == ordered[: 1 - LEAST_PEOPLE]
+    is_measured = (is_common.mean(axis=0) < 0.5) & (values % 1).any(axis=0)
     if is_measured.sum() <= _MOST_DRAWN_MEASUREMENTS:
         return None
     names = [each.name for each, kept in zip(full, is_measured, strict=True) if kept]

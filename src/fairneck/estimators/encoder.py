@@ -5,15 +5,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 from sklearn import get_config
-from sklearn.base import TransformerMixin
 from sklearn.utils.metadata_routing import UNUSED
 
-from fairneck.certificates.findings import REPRESENTATION
 from fairneck.data.domains import as_array
 from fairneck.data.reuse import decoding_once
 from fairneck.data.sample import align
 from fairneck.errors import InputError
-from fairneck.estimators.base import FairEstimator, fitted_of
+from fairneck.estimators.base import FairTransformer, fitted_of
 from fairneck.estimators.checks import check_count
 from fairneck.models.decoder import ImageAverager
 from fairneck.models.gaussian import GaussianEncoder
@@ -29,7 +27,7 @@ from fairneck.models.noise import check_key
 _MOST_GENERATED = 100_000
 
 
-class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
+class FairEncoder(FairTransformer):
     """Encode rows into a small Z that keeps what is useful and drops the attributes.
 
     Under a `Budget` with a target, Z is graded: each row gets one of a few levels, with
@@ -131,7 +129,6 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
     3
     """
 
-    output = REPRESENTATION
     __metadata_request__transform: ClassVar = {
         "sensitive_features": True,
         "ids": True,
@@ -168,10 +165,7 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         -------
         ndarray of shape (rows, width of Z)
         """
-        # A router hands the ids that fit takes to every method, so there they do not
-        # ask for keyed noise.
-        if key is not None or not get_config()["enable_metadata_routing"]:
-            check_key(key, has_ids=ids is not None)
+        _check_keying(key, ids)
         fitted = fitted_of(self)
         sample = fitted.gather(X, sensitive=sensitive_features, ids=ids)
         return fitted.apply(sample, fitted.read_new(sample), key)
@@ -252,8 +246,7 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
         >>> list(encoder.inverse_transform(Z))
         ['age', 'education']
         """
-        if key is not None or not get_config()["enable_metadata_routing"]:
-            check_key(key, has_ids=ids is not None)
+        _check_keying(key, ids)
         fitted = fitted_of(self)
         frame, people = align(Z=Z, ids=ids)
         z = read_z(fitted, frame)
@@ -365,20 +358,6 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
             )
         return painter.paint(encoder, z, attribute.features(frame))
 
-    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
-        """Name the columns of Z: z0, z1 and so on.
-
-        Parameters
-        ----------
-        input_features : ignored
-            It is there for scikit-learn.
-
-        Returns
-        -------
-        ndarray of str
-        """
-        return np.array(fitted_of(self).z_names, dtype=object)
-
     def _image_parts(self) -> tuple[Painter, GaussianEncoder]:
         fitted = fitted_of(self)
         if fitted.painter is None or not isinstance(fitted.model, GaussianEncoder):
@@ -391,5 +370,11 @@ class FairEncoder(TransformerMixin, FairEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.non_deterministic = True
-        tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
+
+
+def _check_keying(key: bytes | None, ids: Any) -> None:
+    # A router hands the ids that fit takes to every method, so there they do not ask
+    # for keyed noise.
+    if key is not None or not get_config()["enable_metadata_routing"]:
+        check_key(key, has_ids=ids is not None)

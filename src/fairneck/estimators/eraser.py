@@ -1,42 +1,40 @@
 """Eraser."""
 
 import warnings
-from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import TransformerMixin
-from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from fairneck.certificates.findings import REPRESENTATION
-from fairneck.data.overlap import Sketch
 from fairneck.data.problem import MOST_CERTIFYING, Cohort, Problem
 from fairneck.data.roles import ColumnTypes
 from fairneck.data.sample import Rows, gather
-from fairneck.data.variables import UNKNOWN, name_of
+from fairneck.data.variables import UNKNOWN
 from fairneck.errors import FairneckWarning, InputError
-from fairneck.estimators.base import FairEstimator, adopt, fitted_of
-from fairneck.estimators.checks import check_count
+from fairneck.estimators.base import FairTransformer, adopt, fitted_of
+from fairneck.estimators.checks import check_count, check_fraction, seed_from
 from fairneck.estimators.erasing import Erasing, Parts
-from fairneck.estimators.fitting import Outcome
-from fairneck.estimators.parameters import as_json
+from fairneck.estimators.fitting import (
+    Outcome,
+    id_column_of,
+    sketch_of,
+    warn_of_ignored,
+)
 from fairneck.io.cells import holds_numbers, read_numbers
 from fairneck.maths.flows import ROWS_PER_CENTRE
 from fairneck.maths.margins import Floats
 from fairneck.models import model_file
 from fairneck.models.eraser import NO_CERTIFICATE, Erasure, check_complete
 from fairneck.models.fitted import Fitted
-from fairneck.models.profiling import profile_of
 from fairneck.models.readers import TableReader
 
 # With fewer, a group's mean would be mostly error, and would give its people away.
 _LEAST_PEOPLE_IN_A_GROUP = ROWS_PER_CENTRE
 
 
-class Eraser(TransformerMixin, FairEstimator):  # type: ignore[misc]
+class Eraser(FairTransformer):
     """Take an attribute out of embeddings, and leave them in their own space.
 
     It evens out the groups' means, their covariances and what a Gaussian kernel can
@@ -80,7 +78,6 @@ class Eraser(TransformerMixin, FairEstimator):  # type: ignore[misc]
     True
     """
 
-    output = REPRESENTATION
     __metadata_request__fit: ClassVar = {"sensitive_features": True, "ids": True}
     __metadata_request__transform: ClassVar = {"sensitive_features": True}
 
@@ -134,7 +131,7 @@ class Eraser(TransformerMixin, FairEstimator):  # type: ignore[misc]
                 "(--sensitive)."
             )
         sample = gather(X, y, sensitive_features, ids=ids)
-        seed = int(check_random_state(self.random_state).randint(2**31))
+        seed = seed_from(self.random_state)
         cohort = Cohort.of(sample, seed, False, self.column_types)
         problem = Problem.of(
             cohort, 0, [self.audit_fraction or 0], self.column_types or {}
@@ -149,7 +146,6 @@ class Eraser(TransformerMixin, FairEstimator):  # type: ignore[misc]
                 stacklevel=2,
             )
         model = _in_columns(parts, problem)
-        seen = problem.seen.rows
         fitted = Fitted(
             reader=TableReader(),
             schema=problem.schema,
@@ -157,9 +153,9 @@ class Eraser(TransformerMixin, FairEstimator):  # type: ignore[misc]
             model=model,
             painter=None,
             fingerprint=model_file.fingerprint(problem.schema.digest, model),
-            id_column=None if sample.ids is None else name_of(sample.ids.iloc[:, 0]),
+            id_column=id_column_of(sample),
             certificate=None,
-            sketch=Sketch.of(problem.table.take(seen), cohort.people.of_row[seen]),
+            sketch=sketch_of(problem, problem.seen.rows),
             seed=seed,
             rows={"given": len(sample), "fitted": len(problem.seen.one_each)},
             collapsed=parts.collapsed,
@@ -167,15 +163,7 @@ class Eraser(TransformerMixin, FairEstimator):  # type: ignore[misc]
             certifying_shares=list(problem.shares),
             choosing_sketch=None,
         )
-        outcome = Outcome.of(fitted, cohort)
-        profile = profile_of(
-            fitted,
-            sample,
-            problem.table,
-            cohort.people.of_row,
-            outcome.representative_rows,
-        )
-        adopt(self, replace(outcome, fitted=replace(fitted, profile=profile)))
+        adopt(self, Outcome.profiled(fitted, cohort, sample, problem.table))
         return self
 
     def transform(
@@ -215,32 +203,13 @@ class Eraser(TransformerMixin, FairEstimator):  # type: ignore[misc]
         self.fit(X, y, sensitive_features=sensitive_features, ids=ids)
         return self.transform(X, sensitive_features=sensitive_features)
 
-    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
-        """Name the output's columns, which are X's own.
-
-        Parameters
-        ----------
-        input_features : ignored
-            It is there for scikit-learn.
-
-        Returns
-        -------
-        ndarray of str
-        """
-        return np.array(fitted_of(self).z_names, dtype=object)
-
     def certify(self, *arguments: Any, **named: Any) -> NoReturn:
         """Refuse, since no certificate can cover an eraser. Use `report_on`."""
         raise InputError(NO_CERTIFICATE)
 
-    def to_bytes(self) -> bytes:
-        """Give the content of the file that `save` writes."""
-        check_is_fitted(self)
-        # A subclass's own settings are left out, since the file cannot hold its code.
-        own = {name: getattr(self, name) for name in Eraser().get_params()}
-        saved = as_json(FairEstimator().get_params() | own)
-        parameters = {name: saved[name] for name in own}
-        return model_file.to_bytes(model_file.Contents(parameters, self.fitted_))
+    @staticmethod
+    def _saved_settings() -> list[str]:
+        return list(Eraser().get_params())
 
     def check_settings(self) -> None:
         """Raise an `InputError` if a setting is out of range."""
@@ -252,14 +221,7 @@ class Eraser(TransformerMixin, FairEstimator):  # type: ignore[misc]
                 "n_components must be a number of directions, or a share of the "
                 f"variance between 0 and 1, not {share!r}."
             )
-        share = self.audit_fraction
-        if share is not None and not (
-            isinstance(share, Real) and 0 < share <= MOST_CERTIFYING
-        ):
-            raise InputError(
-                f"audit_fraction must be above 0 and at most {MOST_CERTIFYING}, not "
-                f"{share!r}."
-            )
+        check_fraction("audit_fraction", self.audit_fraction, MOST_CERTIFYING)
 
     @property
     def n_components_(self) -> int:
@@ -270,11 +232,12 @@ class Eraser(TransformerMixin, FairEstimator):  # type: ignore[misc]
 
     def _parts(self, problem: Problem, rng: np.random.Generator) -> Parts:
         members = _members(problem)
+        scales, _ = _geometry(problem)
         # A person's other rows would pass for evidence of how the groups differ.
         rows = rng.permutation(problem.seen.one_each)
         rows = rows[members[rows].any(axis=1)]
         embeddings = problem.table.numbers[rows]
-        embeddings *= _geometry(problem)[0].astype(np.float32)
+        embeddings *= scales.astype(np.float32)
         erasing = Erasing(
             embeddings,
             members[rows],
@@ -290,7 +253,6 @@ class Eraser(TransformerMixin, FairEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = False
         tags.input_tags.string = False
         tags.input_tags.categorical = False
-        tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
 
@@ -310,12 +272,7 @@ def _check_columns(problem: Problem) -> None:
                 "in, leave those rows out, or drop it (--drop)."
             )
     check_complete(problem.table)
-    if ignored := [f"{each.name!r} {each.note}" for each in columns if each.is_notable]:
-        warnings.warn(
-            f"Left out, of the output too: {'; '.join(ignored[:20])}.",
-            FairneckWarning,
-            stacklevel=3,
-        )
+    warn_of_ignored(problem.schema, "Left out, of the output too")
 
 
 def _is_full(values: pd.Series) -> bool:

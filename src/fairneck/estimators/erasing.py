@@ -62,7 +62,7 @@ class Erasing:
     target: Matrix | None
     n_components: int | float | None
     rng: np.random.Generator
-    progress: bool = False
+    progress: bool
 
     def fit(self, reads_sensitive: bool) -> Parts:
         moments = Moments.of(self.rows, self.members)

@@ -70,6 +70,17 @@ class Outcome:
         )
 
     @classmethod
+    def profiled(
+        cls, fitted: Fitted, cohort: Cohort, sample: Sample, table: Table
+    ) -> Self:
+        """As `of`, with the profile for `drift`. `table` is the model's input."""
+        outcome = cls.of(fitted, cohort)
+        people = cohort.people.of_row
+        held_out = outcome.representative_rows
+        profile = profile_of(fitted, sample, table, people, held_out)
+        return replace(outcome, fitted=replace(fitted, profile=profile))
+
+    @classmethod
     def resumed(cls, fitted: Fitted, sample: Sample) -> Self:
         """For a model that was fitted on this sample before."""
         people = People.shuffled(sample, np.random.default_rng(fitted.seed))
@@ -104,7 +115,7 @@ class Fitter:
     certify_fraction: float | None
     column_types: ColumnTypes
     reads_sensitive: bool
-    estimator: Any = None
+    estimator: Any
 
     @property
     def decides(self) -> bool:
@@ -225,7 +236,7 @@ class Fitter:
                 self.estimator, problem, self.column_types, options.seed
             )
             if own_model is not None:
-                _warn_of_ignored(problem.schema)
+                warn_of_ignored(problem.schema)
             choice = search_rules(plan, problem, options, own_model)
         certificate = replace(choice.certificate, confidence=budget.confidence)
         result = _Result(
@@ -281,7 +292,7 @@ class Fitter:
         )
         # Which columns the user's estimator reads is known only later.
         if self.estimator is None:
-            _warn_of_ignored(problem.schema)
+            warn_of_ignored(problem.schema)
         return problem
 
     def _result_of(
@@ -329,66 +340,62 @@ class Fitter:
         )
 
     def _outcomes(self, results: list[_Result], problem: Problem) -> list[Outcome]:
-        sketch = _sketch(
-            problem, np.union1d(problem.seen.rows, problem.trained_on.rows)
-        )
+        cohort = problem.cohort
+        certifying = problem.certifying
+        n_repeats = len(certifying.rows) - len(certifying.one_each)
+        learned = np.union1d(problem.seen.rows, problem.trained_on.rows)
+        sketch = sketch_of(problem, learned)
         outcomes = []
         for result in results:
             choosing_sketch = None
             if result.certificate and result.certificate.limits:
-                choosing_sketch = _sketch(problem, problem.certifying.rows)
+                choosing_sketch = sketch_of(problem, certifying.rows)
             if result.collapsed:
                 _warn(
                     "The model has collapsed: it says nothing useful, and is fair "
-                    "only as noise is. Check the target "
-                    "and X, or weigh them more."
+                    "only as noise is. Check the target and X, or weigh them more."
                 )
-            n_repeats = len(problem.certifying.rows) - len(problem.certifying.one_each)
             certificate = result.certificate and about_model(
-                result.certificate, result.model, problem.cohort.roles, n_repeats
+                result.certificate, result.model, cohort.roles, n_repeats
             )
             fitted = Fitted(
-                result.reader,
-                result.schema,
-                problem.cohort.roles,
-                result.model,
-                result.painter,
-                fingerprint(result.schema.digest, result.model, result.reader.digest),
-                None
-                if self.sample.ids is None
-                else name_of(self.sample.ids.iloc[:, 0]),
-                certificate,
-                sketch,
-                self.options.seed,
-                problem.row_counts,
-                result.collapsed,
-                result.history,
-                list(problem.shares),
-                choosing_sketch,
+                reader=result.reader,
+                schema=result.schema,
+                roles=cohort.roles,
+                model=result.model,
+                painter=result.painter,
+                fingerprint=fingerprint(
+                    result.schema.digest, result.model, result.reader.digest
+                ),
+                id_column=id_column_of(self.sample),
+                certificate=certificate,
+                sketch=sketch,
+                seed=self.options.seed,
+                rows=problem.row_counts,
+                collapsed=result.collapsed,
+                history=result.history,
+                certifying_shares=list(problem.shares),
+                choosing_sketch=choosing_sketch,
                 decoder=result.decoder,
             )
-            outcome = Outcome.of(fitted, problem.cohort)
-            profile = profile_of(
-                fitted,
-                self.sample,
-                result.table,
-                problem.cohort.people.of_row,
-                outcome.representative_rows,
-            )
-            outcomes.append(replace(outcome, fitted=replace(fitted, profile=profile)))
+            outcomes.append(Outcome.profiled(fitted, cohort, self.sample, result.table))
         return outcomes
 
 
-def _sketch(problem: Problem, rows: Rows) -> Sketch:
+def sketch_of(problem: Problem, rows: Rows) -> Sketch:
     return Sketch.of(problem.table.take(rows), problem.cohort.people.of_row[rows])
 
 
-def _warn_of_ignored(schema: Schema) -> None:
+def id_column_of(sample: Sample) -> str | None:
+    return None if sample.ids is None else name_of(sample.ids.iloc[:, 0])
+
+
+def warn_of_ignored(schema: Schema, opening: str = "Not used as features") -> None:
     ignored = [
         f"{each.name!r} {each.note}" for each in schema.columns if each.is_notable
     ]
     if ignored:
-        _warn(f"Not used as features: {'; '.join(ignored[:20])}.")
+        _warn(f"{opening}: {'; '.join(ignored[:20])}.")
 
 
 def _warn(message: str) -> None:

@@ -17,31 +17,30 @@ _OBJECTIVES: dict[str, Any] = {"Budget": Budget} | {
 
 def as_json(parameters: dict[str, Any]) -> dict[str, Any]:
     """What is about this machine or this process is left out."""
-    saved: dict[str, Any] = parameters | {
-        "objective": _objective_as_json(parameters["objective"]),
-        "device": "auto",
-        "work_dir": None,
-        "estimator": None,
-    }
-    if not isinstance(saved["random_state"], Integral):
-        saved["random_state"] = None
-    if saved["column_types"] is not None:
-        saved["column_types"] = {
-            str(name): kind
-            if isinstance(kind, str)
-            else [float(point) for point in kind]
-            for name, kind in saved["column_types"].items()
+    return {name: _as_json(name, value) for name, value in parameters.items()}
+
+
+def _as_json(name: str, value: Any) -> Any:
+    if name == "device":
+        return "auto"
+    if value is None or name in ("work_dir", "estimator"):
+        return None
+    if name == "objective":
+        return _objective_as_json(value)
+    if name == "random_state":
+        return value if isinstance(value, Integral) else None
+    if name == "column_types":
+        return {
+            str(column): kind if isinstance(kind, str) else list(map(float, kind))
+            for column, kind in value.items()
         }
-    if isinstance(saved["class_weight"], Mapping):
+    if name == "class_weight" and isinstance(value, Mapping):
         # The keys of a JSON object are text, and classes need not be.
-        saved["class_weight"] = list(saved["class_weight"].items())
-    if saved["preserve"] is not None:
-        weights = stated_weights(saved["preserve"])
-        is_weighted = hasattr(saved["preserve"], "items")
-        saved["preserve"] = weights if is_weighted else list(weights)
-    if saved["backbone"] is not None:
-        saved["backbone"] = os.fspath(saved["backbone"])
-    return saved
+        return list(value.items())
+    if name == "preserve":
+        weights = stated_weights(value)
+        return weights if hasattr(value, "items") else list(weights)
+    return os.fspath(value) if name == "backbone" else value
 
 
 def from_json(saved: dict[str, Any]) -> dict[str, Any]:
