@@ -9,6 +9,7 @@ from conftest import make_people
 
 import fairneck as fn
 from fairneck.cli import groups, inputs, training
+from fairneck.cli.app import one_value_per_option
 from fairneck.criteria import CRITERIA
 
 ROLES = ["--target", "hired", "--sensitive", "sex"]
@@ -295,3 +296,9 @@ def test_reads_sensitive_reaches_the_estimator_only_when_given(asked, monkeypatc
     options = groups.Training(classifier=True, reads_sensitive=asked)
     settings = training.estimator(options, inputs.Columns(), None, 0, None)
     assert settings.get("reads_sensitive") is (True if asked else None)
+
+
+def test_an_option_shown_with_dots_takes_several_words():
+    opening = ["fit", "--max-dp", "0.1", "DATA", "--preserve", "age"]
+    expanded = one_value_per_option([*opening, "hours=2"])
+    assert expanded == [*opening, "--preserve", "hours=2"]

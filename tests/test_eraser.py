@@ -137,6 +137,11 @@ def test_copies_of_a_row_count_once():
     assert model.n_components_ == 7
 
 
+def test_a_count_of_components_may_be_a_numpy_integer():
+    """As a search over `np.arange` gives it."""
+    assert erasing(*curved(300, 0), n_components=np.int64(3)).n_components_ == 3
+
+
 def test_an_output_with_almost_nothing_left_is_no_success():
     E = np.random.default_rng(0).normal(size=(200, 40))
     s = np.arange(200) % 2
@@ -242,6 +247,15 @@ def test_it_gives_no_certificate_and_audits_no_fitted_row(eraser, table):
         fn.report_on(eraser, test=rows)
 
 
+def test_its_report_needs_other_people_and_their_ids(eraser, table):
+    own = {"X": table, "sensitive_features": table.group, "ids": table.person}
+    later = own | {"X": table.assign(e0=table.e0 + 0.01)}
+    with pytest.raises(fn.InputError, match="600 people are in both"):
+        fn.report_on(eraser, **own, test=later)
+    with pytest.raises(fn.InputError, match="fitted with ids"):
+        fn.report_on(eraser, test=later | {"ids": None})
+
+
 def test_the_reports_attackers_learn_on_new_rows():
     """So they find a leak that the fitted rows did not have."""
     E, s = curved(300, 0)
@@ -277,6 +291,17 @@ def test_the_command_erases_an_array_with_labels_beside_it(run, tmp_path, monkey
     Z = np.load("z.npy")
     assert Z.shape == E.shape
     assert np.linalg.matrix_rank(Z - Z.mean(axis=0), tol=1e-3) == 5
+
+
+def test_the_command_exits_with_3_if_the_eraser_collapses(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("fairneck.report.result.Report.to_html", lambda *_, **__: "")
+    E = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 30))).add_prefix("e")
+    E.assign(s=np.arange(100) % 2).to_csv("e.csv", index=False)
+    words = "erase e.csv --sensitive s --distinct-people --components 1 --out run"
+    code, _, errors = run(*words.split())
+    assert code == 3
+    assert "Failed: the model has collapsed" in errors
 
 
 @pytest.mark.parametrize(

@@ -271,3 +271,53 @@ def test_a_sweep_of_ratios_is_judged_by_the_ratio(people, new_people):
     assert "Fairest on the front: Budget(impact_ratio=0.8)" in str(
         frontier.report(table)
     )
+
+
+def test_a_model_fitted_with_ids_is_never_judged_on_rows_without_them():
+    X, y, s = make_people(1500)
+    own = {"X": X, "y": y, "sensitive_features": s}
+    model = fn.FairClassifier(fn.Budget(0.3), random_state=0)
+    model.fit(**own, ids=np.arange(1500))
+    # Forty people with 30 rows each would pass for 1,200.
+    ids = np.repeat(np.arange(40), 30)
+    X, y, s = (each.take(ids).reset_index(drop=True) for each in make_people(40, 1))
+    X["skill"] += np.random.default_rng(0).normal(0, 0.01, len(X))
+    test = {"X": X, "y": y, "sensitive_features": s}
+    for rows in (own, own | {"ids": np.arange(1500), "test": test}):
+        with pytest.raises(fn.InputError, match="fitted with ids"):
+            fn.report_on(model, **rows)
+    with pytest.raises(fn.InputError, match=r"It has .*'id'"):
+        fn.report_on(model, test=test | {"id": ids})
+    report = fn.report_on(model, test=test | {"ids": ids})
+    assert report.findings.performances[0].n_rows == 40
+
+
+def test_one_answer_for_all_is_never_met(classifier):
+    X, y, s = make_people(400, seed=1)
+    limits = {"demographic_parity": 0.1}
+    X = X.assign(skill=X.skill / 100 - 3)
+    assert not classifier.predict(X).any()
+    for report in (
+        fn.report_on(classifier, test={"X": X, "y": y, "sensitive_features": s}),
+        fn.audit_decisions([0] * 400, sensitive_features=s, limits=limits),
+        fn.audit(np.zeros((400, 2)), sensitive_features=s, limits=limits),
+    ):
+        assert report.verdict.status == "inconclusive"
+        assert "all 400 people get the same output" in report.verdict.headline
+
+
+def test_the_baselines_get_no_column_that_fit_lacked(classifier):
+    X, y, s = make_people(400, seed=1)
+    figures = [
+        fn.report_on(classifier, test={"X": each, "y": y, "sensitive_features": s})
+        for each in (X, X.assign(salary=y + X.skill / 100))
+    ]
+    pd.testing.assert_frame_equal(figures[0].metrics, figures[1].metrics)
+
+
+def test_a_report_says_when_its_rows_lack_a_certified_group(classifier):
+    X, y, s = make_people(400, seed=1)
+    men = {"X": X[s == "m"], "y": y[s == "m"], "sensitive_features": s[s == "m"]}
+    assert "certified demographic parity gap, as there are no rows for sex = f" in str(
+        fn.report_on(classifier, test=men)
+    )

@@ -7,21 +7,9 @@ from typing import Annotated, Any
 import typer
 
 import fairneck
-from fairneck.cli import erasing, groups, monitoring, review_options, reviewing
+from fairneck.cli import erasing, groups, monitoring, reviewing
 from fairneck.cli import options as o
 from fairneck.errors import BudgetError, InputError
-
-# These options take all the words up to the next option.
-_LISTS = {
-    "--sensitive",
-    "--private",
-    "--drop",
-    "--keep",
-    "--type",
-    "--columns",
-    "--class-weight",
-    "--scores",
-}
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -71,7 +59,7 @@ def fit(
             "--show-rows", help="Let the report show single rows and people's pictures."
         ),
     ] = False,
-    statement: review_options.Statement,
+    statement: groups.Statement,
     limits: groups.Limits,
     grouping: groups.Grouping,
     confidence: o.Confidence = 0.95,
@@ -272,10 +260,10 @@ def audit(
     roles: groups.Roles,
     drop: o.Drop = None,
     pos_label: o.PosLabel = None,
-    further: review_options.Audited,
+    further: groups.Audited,
     limits: groups.AuditLimits,
     grouping: groups.Grouping,
-    statement: review_options.Statement,
+    statement: groups.Statement,
     seed: o.Seed = 0,
     reading: groups.Reading,
 ) -> None:
@@ -433,9 +421,9 @@ def reproduce(
     )
 
 
-def _one_value_per_option(words: list[str]) -> list[str]:
+def one_value_per_option(words: list[str]) -> list[str]:
     """Typer wants `--drop a --drop b`; users write `--drop a b`."""
-    lists = _LISTS | _lists_of_sweep() if words[:1] == ["sweep"] else _LISTS
+    lists = _lists_of(words[0]) if words else set()
     expanded: list[str] = []
     option = None
     for word in words:
@@ -447,10 +435,19 @@ def _one_value_per_option(words: list[str]) -> list[str]:
     return expanded
 
 
-def _lists_of_sweep() -> set[str]:
+def _lists_of(name: str) -> set[str]:
+    """The command's options that take all the words up to the next option.
+
+    They are those whose help shows dots, and in `sweep` all that may be repeated.
+    """
     group: Any = typer.main.get_command(app)
-    options = group.commands["sweep"].params
-    return {flag for option in options if option.multiple for flag in option.opts}
+    options = group.commands[name].params if name in group.commands else []
+    return {
+        flag
+        for option in options
+        if option.multiple and (name == "sweep" or option.metavar.endswith("..."))
+        for flag in option.opts
+    }
 
 
 def main(words: list[str] | None = None) -> None:
@@ -460,7 +457,7 @@ def main(words: list[str] | None = None) -> None:
     terminal.escape_what_cannot_be_shown()
     try:
         with terminal.plain_warnings():
-            app(_one_value_per_option(words), prog_name="fairneck")
+            app(one_value_per_option(words), prog_name="fairneck")
     except InputError as error:
         terminal.complain(f"Error: {error}")
         sys.exit(terminal.BAD_INPUT)

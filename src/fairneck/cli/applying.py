@@ -25,7 +25,7 @@ def certify(
     types: dict[str, str] | None,
     confidence: float,
     out: Path | None,
-    scores: list[str] | None = None,
+    scores: list[str] | None,
 ) -> None:
     check_outputs([out] if out else [], [model, source.data])
     if limits:
@@ -74,7 +74,7 @@ def _with_defaults_of_fit(
     return columns
 
 
-def export(model: Path, out: Path, scores: list[str] | None = None) -> None:
+def export(model: Path, out: Path, scores: list[str] | None) -> None:
     check_outputs([out], [model])
     estimator = fn.load(model, estimator=scores)
     estimator.export(out)

@@ -1,7 +1,7 @@
 """The command erase. It imports what it needs when it runs, so that --help is quick."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -9,9 +9,6 @@ import fairneck as fn
 from fairneck.cli import groups
 from fairneck.cli import options as o
 from fairneck.errors import InputError
-
-if TYPE_CHECKING:
-    from fairneck.cli.inputs import Source
 
 # The audit's attackers learn on these people too, so they are more than `fit` keeps.
 _HELD_OUT = 0.4
@@ -31,6 +28,7 @@ def erase(
         Option(metavar="COL", help="What to keep.", rich_help_panel=o.COLUMNS),
     ] = None,
     person: o.Id = None,
+    distinct_people: o.DistinctPeople = False,
     drop: o.Drop = None,
     types: Annotated[
         list[str] | None,
@@ -70,9 +68,10 @@ def erase(
 ) -> None:
     """Fit an eraser, which takes an attribute out of embeddings, and audit it.
 
-    The result is measured, not proven. Apply the eraser with transform.
+    The result is measured, not proven. Apply the eraser with transform. Exits 3 if
+    almost nothing is left.
     """
-    from fairneck.cli import inputs, training
+    from fairneck.cli import inputs, terminal, training
     from fairneck.io.atomic import check_outputs
 
     if labels and test:
@@ -92,15 +91,18 @@ def erase(
     )
     eraser.check_settings()
     targets = [target] if target else None
-    roles = groups.Roles(target=targets, sensitive=sensitive, person=person)
+    roles = groups.Roles(
+        target=targets,
+        sensitive=sensitive,
+        person=person,
+        distinct_people=distinct_people,
+    )
     source = inputs.Source.of(data, labels or test, roles, reading, drop)
-    arguments, held_out = (_labelled(source), None) if labels else source.read()
-    training.fit_and_write(eraser, arguments, held_out, out)
-
-
-def _labelled(source: "Source") -> dict[str, Any]:
-    """The arguments of `fit`, from embeddings in one file and labels in another."""
-    from fairneck.cli.measuring import from_two_files
-
-    embeddings, arguments = from_two_files(source, None)
-    return arguments | {"X": embeddings}
+    if labels:
+        embeddings, arguments = source.paired(source.tables())
+        arguments["X"] = embeddings
+        held_out = None
+    else:
+        arguments, held_out = source.read()
+    report = training.fit_and_write(eraser, arguments, held_out, out)
+    terminal.exit_by(report.verdict)

@@ -9,7 +9,17 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from fairneck.cli.options import COLUMNS, FILES, IMAGES, LIMITS, METHOD, TRAINING, Id
+from fairneck.cli.options import (
+    COLUMNS,
+    FILES,
+    IMAGES,
+    LIMITS,
+    METHOD,
+    REPORT,
+    TRAINING,
+    DistinctPeople,
+    Id,
+)
 
 
 def spread(command: Callable[..., None]) -> Callable[..., None]:
@@ -134,15 +144,7 @@ class Roles:
     ] = None
     private: Annotated[Words, _option(COLUMNS, "COL...", "What to hide.")] = None
     person: Id = None
-    distinct_people: Annotated[
-        bool,
-        _option(
-            COLUMNS,
-            None,
-            "Every row is another person, however alike.",
-            "--distinct-people",
-        ),
-    ] = False
+    distinct_people: DistinctPeople = False
     types: Annotated[
         Words,
         _option(
@@ -264,4 +266,42 @@ class Reading:
     ] = None
     sheet: Annotated[
         str | None, _option(FILES, "NAME", "The sheet of an Excel file.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Statement:
+    """The user's own words, under the names that Python takes."""
+
+    intended_use: Annotated[
+        str, _option(REPORT, "TEXT", "What the model is for, and what it is not for.")
+    ] = ""
+    data_source: Annotated[
+        str, _option(REPORT, "TEXT", "Where the rows come from.")
+    ] = ""
+
+
+@dataclass(frozen=True)
+class Audited:
+    """The columns that only an audit reads, beside the one or more that it audits."""
+
+    scores: Annotated[
+        str | None,
+        _option(
+            COLUMNS,
+            "COL",
+            "With --decisions: the score of --pos-label, for AUC and calibration.",
+        ),
+    ] = None
+    by: Annotated[
+        str | None,
+        _option(
+            COLUMNS, "COL", "Audit each period or site too. A limit must be met in all."
+        ),
+    ] = None
+    per: Annotated[
+        str | None,
+        _option(
+            COLUMNS, "SPAN", "If --by holds dates: day, week, month, quarter or year."
+        ),
     ] = None

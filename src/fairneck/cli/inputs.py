@@ -1,14 +1,15 @@
 """From the command line's words to tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
 from fairneck.cli import groups
+from fairneck.data.sample import id_text
 from fairneck.errors import InputError
-from fairneck.io.cells import typed_labels
+from fairneck.io.cells import column_positions, name_key, typed_labels
 from fairneck.io.files import Dialect, image_paths, read_table, select
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class Columns:
 
 @dataclass(frozen=True)
 class Source:
-    """`second` is the test file of `fit` and `sweep`, or the labels file of `audit`."""
+    """`second` is the file of --test, for `read`, or that of --labels, for `paired`."""
 
     data: Path
     second: Path | None
@@ -105,6 +106,51 @@ class Source:
             return training, self.columns.split(table, self.second, is_test=True)
         except InputError as error:
             raise InputError(f"{self.second}: {error}") from error
+
+    def tables(self) -> list[pd.DataFrame]:
+        """Two files are paired row by row, so an empty row counts in them."""
+        if self.second is None:
+            return [read_table(self.data, self.dialect, empty_rows="skip")]
+        return [
+            read_table(path, self.dialect, empty_rows="keep")
+            for path in (self.data, self.second)
+        ]
+
+    def paired(
+        self, tables: list[pd.DataFrame], wanted: list[str] | None = None
+    ) -> tuple[pd.DataFrame, dict[str, Any]]:
+        """The `wanted` columns of DATA, or all, and the arguments from the labels."""
+        assert self.second is not None
+        table, labels = tables
+        if len(table) != len(labels):
+            raise InputError(
+                f"{self.data} has {len(table):,} rows and {self.second} has "
+                f"{len(labels):,}. They must be the same rows, in one order."
+            )
+        # A column to drop may be in either file.
+        dropped = self.columns.drop or []
+        present = column_positions(table)
+        in_data = [name for name in dropped if name_key(name) in present]
+        in_labels = [
+            name
+            for name in dropped
+            if name not in in_data or name_key(name) in column_positions(labels)
+        ]
+        arguments = replace(self.columns, drop=in_labels).split(labels, self.second)
+        if wanted:
+            z = select(table, wanted)
+        else:
+            z = table.drop(columns=select(table, in_data).columns)
+        person = self.columns.person
+        if person and name_key(person) in present:
+            own = select(table, [person])
+            if id_text(own) != id_text(arguments["ids"]):
+                raise InputError(
+                    f"The two files list {person!r} in different orders. Sort both the "
+                    "same way."
+                )
+            z = z.drop(columns=own.columns, errors="ignore")
+        return z.set_axis(labels.index), arguments
 
 
 def dialect(reading: groups.Reading) -> Dialect:

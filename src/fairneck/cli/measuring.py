@@ -1,6 +1,5 @@
 """The commands that need no model: audit, skin-tone and reproduce."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,7 @@ import pandas as pd
 import fairneck as fn
 from fairneck.certificates.certificate import round_up
 from fairneck.cli import inputs, terminal
-from fairneck.cli.review_options import Audited
-from fairneck.data.sample import id_text
+from fairneck.cli.groups import Audited
 from fairneck.errors import InputError
 from fairneck.io.atomic import check_outputs, replace_together
 from fairneck.io.cells import column_positions, name_key
@@ -37,14 +35,14 @@ def audit(
             "--scores goes with --decisions. To attack the scores themselves, name "
             "them with --columns."
         )
-    tables = _read(source)
+    tables = source.tables()
     named = [decisions] if decisions else audited
     if source.second is None:
         z, arguments = _from_one_file(source, named, tables[0])
     else:
-        z, arguments = _from_two_files(source, named, tables[0], tables[1])
+        z, arguments = source.paired(tables, named)
     if further.by:
-        arguments["by"] = _from_any(tables, [further.by]).set_axis(z.index)
+        arguments["by"] = _from_any(tables, further.by).set_axis(z.index)
         if not named:
             z = z.loc[:, z.columns.map(name_key) != name_key(further.by)]
     if further.scores:
@@ -61,33 +59,16 @@ def audit(
     )
     terminal.report(report)
     if out:
-        replace_together(inputs.report_files(report, out))
-        terminal.say(f"\nWrote {out / 'report.html'} and {out / 'report.json'}.")
+        files = inputs.report_files(report, out)
+        replace_together(files)
+        terminal.wrote(files)
     terminal.exit_by(report.verdict)
 
 
-def from_two_files(
-    source: inputs.Source, audited: list[str] | None
-) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Some columns of DATA, and the arguments that the labels give for them."""
-    table, labels = _read(source)
-    return _from_two_files(source, audited, table, labels)
-
-
-def _read(source: inputs.Source) -> list[pd.DataFrame]:
-    """Two files are paired row by row, so an empty row counts in them."""
-    if source.second is None:
-        return [read_table(source.data, source.dialect, empty_rows="skip")]
-    return [
-        read_table(path, source.dialect, empty_rows="keep")
-        for path in (source.data, source.second)
-    ]
-
-
-def _from_any(tables: list[pd.DataFrame], names: list[str]) -> pd.DataFrame:
-    """The columns from DATA if it has them, or else from the labels."""
-    has_them = set(map(name_key, names)) <= set(column_positions(tables[0]))
-    return select(tables[0] if has_them else tables[-1], names)
+def _from_any(tables: list[pd.DataFrame], name: str) -> pd.DataFrame:
+    """The column from DATA if it has it, or else from the labels."""
+    is_in_data = name_key(name) in column_positions(tables[0])
+    return select(tables[0] if is_in_data else tables[-1], [name])
 
 
 def _from_one_file(
@@ -98,45 +79,6 @@ def _from_one_file(
     z = select(table, audited) if audited else arguments["X"]
     arguments["X"] = arguments["X"].drop(columns=z.columns, errors="ignore")
     return z, arguments
-
-
-def _from_two_files(
-    source: inputs.Source,
-    audited: list[str] | None,
-    table: pd.DataFrame,
-    labels: pd.DataFrame,
-) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """As `_from_one_file`."""
-    assert source.second is not None
-    if len(table) != len(labels):
-        raise InputError(
-            f"{source.data} has {len(table):,} rows and {source.second} has "
-            f"{len(labels):,}. They must be the same rows, in one order."
-        )
-    # A column to drop may be in either file.
-    dropped = source.columns.drop or []
-    in_data = [name for name in dropped if name_key(name) in column_positions(table)]
-    in_labels = [
-        name
-        for name in dropped
-        if name not in in_data or name_key(name) in column_positions(labels)
-    ]
-    arguments = replace(source.columns, drop=in_labels).split(labels, source.second)
-    z = (
-        select(table, audited)
-        if audited
-        else table.drop(columns=select(table, in_data).columns)
-    )
-    person = source.columns.person
-    if person and name_key(person) in column_positions(table):
-        own = select(table, [person])
-        if id_text(own) != id_text(arguments["ids"]):
-            raise InputError(
-                f"The two files list {person!r} in different orders. Sort both the "
-                "same way."
-            )
-        z = z.drop(columns=own.columns, errors="ignore")
-    return z.set_axis(labels.index), arguments
 
 
 def skin_tone(

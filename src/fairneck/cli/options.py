@@ -12,6 +12,7 @@ METHOD = "Published methods"
 TRAINING = "Training"
 IMAGES = "Images"
 FILES = "Reading files"
+REPORT = "The report"
 
 # The largest that scikit-learn takes.
 MAX_SEED = 2**32 - 1
@@ -43,6 +44,14 @@ Id = Annotated[
     str | None,
     Option(
         "--id", metavar="COL", help="Who each row is about.", rich_help_panel=COLUMNS
+    ),
+]
+DistinctPeople = Annotated[
+    bool,
+    Option(
+        "--distinct-people",
+        help="Every row is another person, however alike.",
+        rich_help_panel=COLUMNS,
     ),
 ]
 Drop = Annotated[

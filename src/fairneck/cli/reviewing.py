@@ -1,6 +1,6 @@
 """The report command."""
 
-from fairneck.cli import groups, review_options, terminal
+from fairneck.cli import groups, terminal
 from fairneck.cli import options as o
 
 
@@ -15,7 +15,7 @@ def report(
     scores: o.Scores = None,
     limits: groups.AuditLimits,
     grouping: groups.Grouping,
-    statement: review_options.Statement,
+    statement: groups.Statement,
     reading: groups.Reading,
 ) -> None:
     """Write the reviewer's report on a saved model, from rows that it never saw.
@@ -40,7 +40,8 @@ def report(
         **inputs.given(grouping),
         **vars(statement),
     )
-    replace_together(inputs.report_files(result, out))
+    files = inputs.report_files(result, out)
+    replace_together(files)
     terminal.report(result)
-    terminal.say(f"\nWrote {out / 'report.html'} and {out / 'report.json'}.")
+    terminal.wrote(files)
     terminal.exit_by(result.verdict)

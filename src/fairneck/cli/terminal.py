@@ -3,7 +3,7 @@
 import io
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -44,8 +44,14 @@ def exit_by(verdict: "Verdict") -> None:
         sys.exit(NOT_MET)
 
 
-def say(text: object = "") -> None:
+def say(text: object) -> None:
     print(printable(text))
+
+
+def wrote(paths: Iterable[object]) -> None:
+    """For two or more files."""
+    *first, last = map(str, paths)
+    say(f"\nWrote {', '.join(first)} and {last}.")
 
 
 def complain(text: object) -> None:

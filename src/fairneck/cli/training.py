@@ -113,9 +113,7 @@ def fit_and_write(
     replace_together(files)
     terminal.columns(model.columns_)
     terminal.report(report)
-    terminal.say(
-        f"\nWrote {out / MODEL}, {out / 'report.html'} and {out / 'report.json'}."
-    )
+    terminal.wrote(files)
     return report
 
 

@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -135,8 +136,8 @@ class Erasing:
         return Projection.onto(moments, basis)
 
     def _rank(self, variances: Floats) -> int:
-        if isinstance(self.n_components, int):
-            return self.n_components
+        if isinstance(self.n_components, Integral):
+            return int(self.n_components)
         share = self.n_components or _LEAST_VARIANCE_KEPT
         rank = int(np.searchsorted(variances.cumsum(), share * variances.sum())) + 1
         if self.n_components is not None:

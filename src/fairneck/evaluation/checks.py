@@ -111,7 +111,8 @@ class Checker:
                 checks.append(_with_certificate(check, attribute, samples, role))
             else:
                 described = certificate.attributes[name]
-                unknown = Estimate(math.nan)
+                reason = "they lack the attribute or the target"
+                unknown = Estimate(math.nan, undefined=reason)
                 checks.append(
                     Check(criterion, described, limit, unknown, 0, is_proven=True)
                 )

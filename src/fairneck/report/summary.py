@@ -61,10 +61,10 @@ def adverse_impact(findings: Findings) -> list[str]:
 
 def unchecked(checks: list[Check]) -> list[str]:
     return [
-        f"These rows could not check the certified {each.criterion.title}, as they "
-        "lack the attribute or the target."
+        f"These rows could not check the certified {each.criterion.title}, as "
+        f"{each.estimate.undefined}."
         for each in checks
-        if each.is_proven and not each.n_rows
+        if each.is_proven and each.estimate.undefined
     ]
 
 

@@ -24,7 +24,7 @@ from fairneck.io.cells import holds_numbers, name_key, read_numbers
 from fairneck.report import summary
 from fairneck.report.contents import Statement, ZSample
 from fairneck.report.result import Report, provenance
-from fairneck.workflows.comparing import Examination, over_periods
+from fairneck.workflows.comparing import Examination, over_periods, unless_constant
 
 # t-SNE is slow on more rows than this, and a map gains little from them.
 _MAP_ROWS = 1200
@@ -141,7 +141,7 @@ def audit(
     settings = _settings(limits, separately, min_group_size, more["by"], per)
     return Report(
         "Audit",
-        verdict,
+        unless_constant(verdict, z, setup),
         provenance(given, random_state, findings.rows, settings, pos_label),
         findings,
         certificate,
@@ -245,7 +245,7 @@ def audit_decisions(
     given = replace(sample, X=pd.concat([z, *more.values()], axis=1))
     return Report(
         "Audit of decisions",
-        verdict,
+        unless_constant(verdict, z, setup),
         provenance(given, random_state, findings.rows, settings, pos_label),
         findings,
         statement=Statement.of(intended_use, data_source),

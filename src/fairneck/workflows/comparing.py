@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from fairneck.certificates.verdict import MET, Check, Verdict, decide
+from fairneck.certificates.verdict import INCONCLUSIVE, MET, Check, Verdict, decide
 from fairneck.criteria import Criterion
 from fairneck.data.sample import Rows
 from fairneck.evaluation.attacks import Attackers
@@ -109,6 +109,17 @@ def over_periods(
     if verdict.status != MET:
         headline += f" All rows together: {decide(whole.checks).status}."
     return findings, replace(verdict, headline=headline)
+
+
+def unless_constant(verdict: Verdict, output: pd.DataFrame, setup: Setup) -> Verdict:
+    """One answer for all the counted people meets any limit, and so shows nothing."""
+    if verdict.status != MET or not Outcomes.of(output.take(setup.counted), most=1):
+        return verdict
+    headline = (
+        f"Inconclusive: all {len(setup.counted):,} people get the same output. That "
+        "meets any limit, and is fair only as doing nothing is."
+    )
+    return replace(verdict, status=INCONCLUSIVE, headline=headline)
 
 
 def _period(name: str, result: Result) -> Period:

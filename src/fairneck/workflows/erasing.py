@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 
 from fairneck.certificates.verdict import decide
-from fairneck.data.roles import ColumnTypes
-from fairneck.data.sample import Sample
 from fairneck.errors import InputError
 from fairneck.estimators.base import fitted_of
 from fairneck.estimators.eraser import Eraser
@@ -17,7 +15,7 @@ from fairneck.evaluation.audit import Setup, check_enough_people
 from fairneck.evaluation.checks import Checker, valid_limits
 from fairneck.evaluation.neighbours import N_NEIGHBOURS, neighbours_kept
 from fairneck.report import summary
-from fairneck.report.result import Report, provenance
+from fairneck.report.result import Report
 from fairneck.workflows.auditing import sample_of_z
 
 # All pairs of these rows are compared.
@@ -26,31 +24,26 @@ _MOST_NEIGHBOUR_ROWS = 5000
 
 def report_on_eraser(
     eraser: Eraser,
-    own: Sample | None,
-    new: Sample | None,
-    pos_label: Any = None,
-    column_types: ColumnTypes | None = None,
-    limits: Mapping[str, float] | None = None,
-    grouping: tuple[bool, int | None] = (False, None),
+    setup: Setup,
+    limits: Mapping[str, float] | None,
+    origin: dict[str, Any],
 ) -> Report:
-    """Audit the `new` rows, or those of its `own` that fit kept aside.
+    """The `setup` has held-out rows alone, and the attackers learn on some of them.
 
-    The attackers learn on held-out rows too. On the fitted rows the groups are even by
-    construction, so an attacker that learned there would find nothing, leak or no leak.
+    On the fitted rows the groups are even by construction, so an attacker that learned
+    there would find nothing, leak or no leak.
     """
     fitted = fitted_of(eraser)
-    sample = _kept_aside(eraser, own) if new is None else new
+    sample = setup.sample
     if sample.sensitive is None:
         raise InputError(
             "The held-out rows need the attribute, to be attacked. Pass "
             "sensitive_features with them."
         )
-    table = fitted.read_unfitted(sample)
-    z = pd.DataFrame(fitted.apply(sample, table))
     checked = valid_limits(limits, has_target=sample.y is not None)
-    setup = Setup.of(sample, fitted.seed, known=fitted.roles, types=column_types)
-    setup = setup.favouring(pos_label).regrouped(*grouping)
     check_enough_people(setup)
+    table = fitted.read(sample)
+    z = pd.DataFrame(fitted.apply(sample, table))
     attackers = setup.attackers(z)
     attackers = replace(
         attackers, exposure=replace(attackers.exposure, is_embedding=True)
@@ -75,12 +68,6 @@ def report_on_eraser(
     found = verdict.headline
     if not checks and not fitted.collapsed:
         found = summary.leak_headline(findings)
-    n_rows = {"fitted": eraser.n_fitted_rows_, "held out": len(sample)}
-    given = sample if own is None else own
-    origin = provenance(given, fitted.seed, n_rows, eraser.get_params(), pos_label)
-    origin["model_sha256"] = fitted.fingerprint
-    if new is not None:
-        origin["test_sha256"] = new.digest()
     return Report(
         title="Erased embeddings",
         verdict=replace(verdict, headline=f"Measured, not proven. {found}"),
@@ -91,13 +78,3 @@ def report_on_eraser(
         z_sample=sample_of_z(setup, z, attackers),
         limits=dict(limits or {}),
     )
-
-
-def _kept_aside(eraser: Eraser, own: Sample | None) -> Sample:
-    rows = getattr(eraser, "representative_rows_", [])
-    if own is None or not len(rows) or len(own) != eraser.fitted_.rows["given"]:
-        raise InputError(
-            "There are no held-out rows to audit. Pass test=, or fit these rows with "
-            "audit_fraction=0.4."
-        )
-    return own.take(np.asarray(rows))

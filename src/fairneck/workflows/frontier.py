@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from fairneck.certificates.certificate import Certificate
@@ -23,6 +22,8 @@ from fairneck.objectives.settings import Objective
 from fairneck.progress import counted
 from fairneck.report import summary
 from fairneck.report.result import Report, provenance
+from fairneck.workflows.comparing import unless_constant
+from fairneck.workflows.held_out import HeldOut
 from fairneck.workflows.reporting import checker_of, output_on, setup_for
 
 # Settings that a model's name leaves out, since they are the defaults.
@@ -92,12 +93,11 @@ class Frontier:
         """
         checked = valid_limits(limits, has_target=y is not None)
         budgets = [each for each in self.encoders if isinstance(each.objective, Budget)]
-        first = fitted_of((budgets or self.encoders)[0])
-        new = first.gather(X, y, sensitive_features, private_features, ids)
-        first.read_unseen(new)
-        parts = [self.sample, new]
-        held_out = len(self.sample) + np.arange(len(new))
-        setup = setup_for(first, parts, held_out, pos_label)
+        first = (budgets or self.encoders)[0]
+        fitted = fitted_of(first)
+        new = fitted.gather(X, y, sensitive_features, private_features, ids)
+        held_out = HeldOut.of(first, self.sample, new)
+        setup = setup_for(fitted, held_out, pos_label)
         if not setup.groups:
             raise InputError(
                 "A trade-off needs an attribute. Pass sensitive_features= or "
@@ -111,7 +111,7 @@ class Frontier:
             row = {
                 "member": member,
                 **_describe(estimator, self.seeds[member]),
-                **_measure(estimator, setup, parts, attack, checked),
+                **_measure(estimator, setup, held_out.parts, attack, checked),
             }
             if certify:
                 row |= _bounds(
@@ -259,6 +259,7 @@ def _measure(
         checker = checker_of(setup, z, answers, setup.attackers(z))
         checker = replace(checker, performances=[performance] if performance else [])
         verdict = decide(checker.against(limits), collapsed=fitted.collapsed)
+        verdict = unless_constant(verdict, z, setup)
         row |= {"status": verdict.status, "verdict": verdict.headline}
     return row
 

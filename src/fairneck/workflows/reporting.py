@@ -1,7 +1,7 @@
 """Report on a fitted model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from itertools import islice
 from typing import Any
@@ -13,7 +13,7 @@ from fairneck.certificates.findings import DECISIONS, PREDICTIONS, REPRESENTATIO
 from fairneck.certificates.verdict import Check, decide
 from fairneck.criteria import MOST_OUTCOMES_IN_SETS
 from fairneck.data.roles import ColumnTypes
-from fairneck.data.sample import Rows, Sample
+from fairneck.data.sample import Sample
 from fairneck.errors import InputError
 from fairneck.estimators.base import FairEstimator, fitted_of
 from fairneck.estimators.eraser import Eraser
@@ -22,6 +22,7 @@ from fairneck.evaluation.audit import Setup, check_enough_people
 from fairneck.evaluation.checks import Checker, valid_limits
 from fairneck.evaluation.counting import Outcomes
 from fairneck.evaluation.handover import handover
+from fairneck.io.cells import name_key
 from fairneck.models.codebook import Codebook
 from fairneck.models.drift import measure_drift
 from fairneck.models.fitted import Fitted
@@ -31,32 +32,19 @@ from fairneck.report import summary
 from fairneck.report.contents import Gallery, Statement
 from fairneck.report.result import Report, provenance
 from fairneck.workflows.auditing import sample_of_z
+from fairneck.workflows.comparing import unless_constant
 from fairneck.workflows.erasing import report_on_eraser
+from fairneck.workflows.held_out import HeldOut, gather_test
 from fairneck.workflows.reviewing import Answers
 
 # As many images as fit across a figure, and down it.
 _GALLERY_IMAGES = 6
 _GALLERY_GROUPS = 4
-_ARGUMENTS = ("X", "y", "sensitive_features", "private_features", "ids")
 _TITLES = {
     REPRESENTATION: "Fair representation",
     DECISIONS: "Fair classifier",
     PREDICTIONS: "Fair regressor",
 }
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """The fitted rows, the new ones, or both. Figures are from the last of the `parts`.
-
-    `held_out` are the places of those to score on, unless all are new. `origin` goes
-    into the provenance.
-    """
-
-    parts: list[Sample]
-    held_out: Rows | None
-    are_new: bool
-    origin: dict[str, str]
 
 
 def report_on(
@@ -86,7 +74,8 @@ def report_on(
     estimator : FairEncoder, FairClassifier, FairRegressor or Eraser
         A fitted one.
     X, y, sensitive_features, private_features, ids
-        The rows that `fit` was given. With `test`, they may be left out.
+        The rows that `fit` was given. With `test`, they may be left out. If `fit` had
+        ids, the rows that are scored need them too.
     test : mapping, optional
         The same arguments by name, for new people to score on. By default, the score is
         on the rows that `fit` kept aside.
@@ -111,16 +100,20 @@ def report_on(
     own = None
     if X is not None:
         own = fitted.gather(X, y, sensitive_features, private_features, ids)
-    new = _test_rows(fitted, test)
-    if own is None and new is None:
-        raise InputError("Pass the rows that fit was given, or new ones as test=.")
+    new = None if test is None else gather_test(fitted, test)
+    rows = HeldOut.of(estimator, own, new)
+    asked = dict(limits or {}) | {
+        "separately": separately,
+        "min_group_size": min_group_size,
+    }
+    origin = _provenance(estimator, rows, asked, pos_label)
     if isinstance(estimator, Eraser):
-        grouping = (bool(separately), min_group_size)
-        report = report_on_eraser(
-            estimator, own, new, pos_label, column_types, limits, grouping
-        )
+        sample = rows.sample
+        setup = Setup.of(sample, fitted.seed, known=fitted.roles, types=column_types)
+        setup = replace(setup, sample=_in_columns_of_fit(fitted, sample))
+        setup = _in_groups(setup.favouring(pos_label), separately, min_group_size)
+        report = report_on_eraser(estimator, setup, limits, origin)
         return replace(report, statement=statement)
-    rows = _rows_to_score(estimator, fitted, own, new)
     parts = rows.parts
     scored = parts[-1]
     checked = valid_limits(limits, has_target=scored.y is not None)
@@ -129,7 +122,7 @@ def report_on(
     if certificate is None and rows.are_new and has_attribute:
         certificate = fitted.certify(scored, types=column_types)
 
-    certified = setup_for(fitted, parts, rows.held_out, pos_label, column_types)
+    certified = setup_for(fitted, rows, pos_label, column_types)
     setup = _in_groups(certified, separately, min_group_size)
     z, answers = output_on(fitted, parts, setup)
     attackers = setup.attackers(z)
@@ -150,71 +143,27 @@ def report_on(
         ).against_certificate(certificate, fitted.roles, parts)
     checks += replace(checker, performances=findings.performances).against(checked)
 
-    asked = dict(limits or {}) | {
-        "separately": separately,
-        "min_group_size": min_group_size,
-    }
-    shown_rows = np.arange(len(scored)) if rows.are_new else rows.held_out
-    assert shown_rows is not None
     sentences = summary.describe(findings) + summary.left_out(setup, checks)
     sentences += summary.unchecked(checks)
     if rows.are_new and fitted.profile and scored.images is None:
         sentences += summary.drifted(measure_drift(fitted, [scored]))
+    verdict = decide(checks, sentences, fitted.collapsed)
     # A map of a codebook would show its centres, and nothing of the groups.
     is_drawn = not (answers or isinstance(fitted.model, Codebook))
     return Report(
         title=_TITLES[estimator.output],
-        verdict=decide(checks, sentences, fitted.collapsed),
-        provenance=_provenance(estimator, rows, asked, pos_label),
+        verdict=unless_constant(verdict, z, setup),
+        provenance=origin,
         findings=findings,
         certificate=certificate,
         columns=estimator.columns_,
         history=fitted.history,
         z_sample=sample_of_z(setup, z, attackers) if is_drawn else None,
         handover=handover(fitted, setup, z),
-        gallery=_gallery(estimator, fitted, scored.take(shown_rows[:_GALLERY_IMAGES])),
+        gallery=_gallery(estimator, fitted, rows),
         statement=statement,
         limits=(certificate.limits if certificate else {}) | dict(limits or {}),
     )
-
-
-def _test_rows(fitted: Fitted, test: Mapping[str, Any] | None) -> Sample | None:
-    if test is None:
-        return None
-    if test.get("X") is None:
-        raise InputError(f"test needs the key 'X', and may have {_ARGUMENTS[1:]}.")
-    return fitted.gather(*map(test.get, _ARGUMENTS))
-
-
-def _rows_to_score(
-    estimator: FairEstimator, fitted: Fitted, own: Sample | None, new: Sample | None
-) -> _Rows:
-    if new is None:
-        assert own is not None
-        held_out = _rows_kept_aside(estimator, fitted, own)
-        source = "Rows that fit kept aside, mixed as the whole table is."
-        if fitted.choosing_sketch:
-            source += (
-                " They were not trained on, but they chose among the candidate models, "
-                "so new rows are the stricter check."
-            )
-        return _Rows([own], held_out, False, {"measured_on": source})
-    fitted.read_unseen(new)
-    origin = {"measured_on": "New rows, apart from those that fit was given."}
-    if own is None:
-        if fitted.id_column is not None and new.ids is None:
-            raise InputError(
-                "The model was fitted with ids, and a person counts once. Pass ids "
-                "(--id), or --distinct-people if each row is another person."
-            )
-        if new.sensitive is None and new.private is None:
-            raise InputError(
-                "A report needs an attribute. Pass sensitive_features or "
-                "private_features in test= (--sensitive, --private)."
-            )
-        return _Rows([new], None, True, origin)
-    origin["test_sha256"] = new.digest()
-    return _Rows([own, new], len(own) + np.arange(len(new)), True, origin)
 
 
 def _in_groups(
@@ -232,19 +181,20 @@ def _in_groups(
 
 
 def _provenance(
-    estimator: FairEstimator, rows: _Rows, asked: dict[str, Any], pos_label: Any
+    estimator: FairEstimator, rows: HeldOut, asked: dict[str, Any], pos_label: Any
 ) -> dict[str, Any]:
     """`asked` are the report's own settings."""
     fitted = estimator.fitted_
     n_rows = dict(fitted.rows)
-    if rows.are_new:
-        n_rows["test"] = len(rows.parts[-1])
+    if isinstance(estimator, Eraser):
+        n_rows["held out"] = len(rows.sample)
+    elif rows.are_new:
+        n_rows["test"] = len(rows.sample)
     settings = estimator.get_params(deep=False) | asked
     if pos_label is None:
-        pos_label = estimator.pos_label
+        pos_label = settings.get("pos_label")
     origin = provenance(rows.parts[0], fitted.seed, n_rows, settings, pos_label)
-    about = {"model_sha256": fitted.fingerprint, "model": _in_words(fitted)}
-    return origin | rows.origin | about
+    return origin | rows.origin(fitted) | {"model": _in_words(fitted)}
 
 
 def _in_words(fitted: Fitted) -> str:
@@ -273,16 +223,16 @@ def _in_words(fitted: Fitted) -> str:
 
 def setup_for(
     fitted: Fitted,
-    parts: list[Sample],
-    held_out: Rows | None,
-    pos_label: Any = None,
+    rows: HeldOut,
+    pos_label: Any,
     types: ColumnTypes | None = None,
 ) -> Setup:
     """For the rows of all the parts, in the model's own groups and classes."""
-    sample = reduce(Sample.followed_by, map(fitted.tabulate, parts))
-    setup = Setup.of(sample, fitted.seed, held_out, fitted.roles, types=types)
-    if held_out is None:
+    sample = reduce(Sample.followed_by, map(fitted.tabulate, rows.parts))
+    setup = Setup.of(sample, fitted.seed, rows.places, fitted.roles, types=types)
+    if rows.places is None:
         check_enough_people(setup)
+    setup = replace(setup, sample=_in_columns_of_fit(fitted, sample))
     roles = setup.roles
     if pos_label is not None:
         # Without true classes, the label is one of the model's.
@@ -305,6 +255,18 @@ def setup_for(
             )
         roles = replace(roles, favourable=favourable)
     return replace(setup, roles=roles, regresses=fitted.regresses)
+
+
+def _in_columns_of_fit(fitted: Fitted, sample: Sample) -> Sample:
+    """New rows may have columns that `fit` was not given, such as a later outcome.
+
+    Those help to tell people apart, but the baselines must not learn from them.
+    """
+    names = sample.X.columns
+    if not (fitted.schema.has_names and all(isinstance(each, str) for each in names)):
+        return sample
+    given = [name_key(column.name) for column in fitted.schema.columns]
+    return replace(sample, X=sample.X.loc[:, names.map(name_key).isin(given)])
 
 
 def output_on(
@@ -336,20 +298,12 @@ def checker_of(
     )
 
 
-def _rows_kept_aside(estimator: FairEstimator, fitted: Fitted, own: Sample) -> Rows:
-    rows: Rows = getattr(estimator, "representative_rows_", np.empty(0, dtype=np.intp))
-    if not len(rows) or len(own) != fitted.rows["given"]:
-        raise InputError(
-            "There are no held-out rows to score on. Pass test=, or fit these rows "
-            "with certify_fraction=0.2."
-        )
-    # In another order, the same positions would be rows that the model was fitted on.
-    fitted.read_unfitted(own.take(rows))
-    return rows
-
-
-def _gallery(estimator: Any, fitted: Fitted, sample: Sample) -> Gallery | None:
-    if fitted.painter is None or sample.images is None:
+def _gallery(estimator: Any, fitted: Fitted, rows: HeldOut) -> Gallery | None:
+    if fitted.painter is None:
+        return None
+    sample = rows.sample
+    sample = sample.take(np.arange(len(sample))[:_GALLERY_IMAGES])
+    if sample.images is None:
         return None
     values: dict[str, Any] = {"decoded": None}
     if fitted.painter.given:
