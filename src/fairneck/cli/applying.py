@@ -1,6 +1,5 @@
 """The commands that use a saved model: certify and export."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from fairneck.io.cells import column_positions, name_key
 from fairneck.io.files import read_table
 from fairneck.models.fitted import Fitted
 from fairneck.models.gaussian import GaussianEncoder
-from fairneck.report.plain import plain
+from fairneck.report.plain import json_text
 from fairneck.workflows.chunk_job import column_names
 
 
@@ -37,7 +36,7 @@ def certify(
     )
     terminal.say(certificate)
     if out:
-        replace_together({out: json.dumps(plain(certificate), indent=1).encode()})
+        replace_together({out: json_text(certificate).encode()})
     if limits:
         verdict = certificate.verdict(limits)
         terminal.exit_by(verdict)

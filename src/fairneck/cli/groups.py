@@ -72,9 +72,10 @@ class Limits:
     demographic_parity: Annotated[
         Words, _limit("--max-dp", "the demographic parity gap")
     ] = None
-    equalized_odds: Annotated[Words, _limit("--max-eo", "the equalized odds gap")] = (
-        None
-    )
+    equalized_odds: Annotated[
+        Words,
+        _limit("--max-eo", "the equalized odds gap"),
+    ] = None
     attacker_accuracy: Annotated[
         Words, _limit("--max-attack", "an attacker's balanced accuracy; 0.5 is chance")
     ] = None

@@ -1,6 +1,5 @@
 """The drift command."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -36,7 +35,7 @@ def drift(
     # They load NumPy and pandas, which --help does not need.
     from fairneck.cli import inputs
     from fairneck.io.atomic import check_outputs, replace_together
-    from fairneck.report.plain import plain
+    from fairneck.report.plain import json_text
     from fairneck.workflows.monitoring import drift_of_file
 
     check_outputs([out] if out else [], [model, data, reference])
@@ -64,7 +63,7 @@ def drift(
             "changed": dict(found),
             "columns": found.table.to_dict("index"),
         }
-        replace_together({out: json.dumps(plain(figures), indent=1).encode()})
+        replace_together({out: json_text(figures).encode()})
     # A gate must not pass on the part that could be measured.
     if found.not_measured:
         sys.exit(terminal.BAD_INPUT)

@@ -1,1 +1,1 @@
-"""Held-out evaluation beside an unconstrained baseline."""
+"""Attackers, measurements, and the alternatives to compare with."""

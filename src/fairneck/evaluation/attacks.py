@@ -19,7 +19,8 @@ from fairneck.data.sample import Rows
 from fairneck.data.variables import UNKNOWN
 from fairneck.evaluation.counting import worst_of
 from fairneck.evaluation.exposure import Exposure
-from fairneck.evaluation.learners import Floats, Matrix, fit_classifier
+from fairneck.evaluation.learners import Matrix, fit_classifier
+from fairneck.maths.margins import Floats
 from fairneck.maths.rates import CONFIDENCE, Estimate
 
 ATTACKERS = (
@@ -59,9 +60,8 @@ class Sides:
 class Attack:
     """One attacker on the two groups that it tells apart best.
 
-    Chance is 0.5 on both measures.
-
-    `promise` is the low end of its AUC on the choosing rows.
+    Chance is 0.5 on both measures. `promise` is the low end of its AUC on the choosing
+    rows, by which attackers are ranked.
     """
 
     attacker: str

@@ -13,7 +13,8 @@ from fairneck.data.attributes import MAX_GROUPS, Groups
 from fairneck.data.variables import UNKNOWN, Variable
 from fairneck.errors import InputError
 from fairneck.evaluation.counting import in_units
-from fairneck.io.cells import has_fractions, label_codes
+from fairneck.evaluation.decisions import number_of
+from fairneck.io.cells import has_fractions
 from fairneck.maths.rates import Estimate, largest_gap, rate_intervals
 
 Counts = NDArray[np.int64]
@@ -79,15 +80,13 @@ class Confusion:
 
     def class_of(self, pos_label: Any) -> NDArray[np.intp]:
         """The favourable class, as a list of one."""
-        code = label_codes(
-            pd.Series([pos_label], dtype=object), self.classes.keys, UNKNOWN, UNKNOWN
-        )
-        if code[0] == UNKNOWN:
+        code = number_of(pos_label, self.classes)
+        if code is None:
             raise InputError(
                 f"pos_label must be one of the classes {self.classes.labels[:10]}, "
                 f"not {pos_label!r}."
             )
-        return code
+        return np.array([code])
 
     def hits(
         self, name: str, classes: NDArray[Any] | None = None

@@ -21,8 +21,6 @@ _MOST_MERGED = 0.01
 # These bound the memory that columns of text take.
 _TEXT_FEATURES = 1 << 16
 _MOST_CHARACTERS = 200
-
-
 # Tables of facts seldom have so many columns of numbers.
 _LEAST_NUMBERS_IN_EMBEDDING = 32
 
@@ -41,7 +39,7 @@ class Exposure:
     @classmethod
     def of(cls, frame: pd.DataFrame, rows: Rows) -> Self:
         """The columns are understood from `rows` alone."""
-        numbers, schema = dense_with_schema(frame, rows, None)
+        numbers, schema = dense_with_schema(frame, rows, {})
         _rank_crushed_columns(numbers, frame, schema)
         glance = frame.iloc[:_GLANCE_ROWS]
         texts = []
@@ -77,10 +75,9 @@ def _rank_crushed_columns(numbers: Matrix, frame: pd.DataFrame, schema: Schema) 
         column = columns[at]
         given = column.values(glance.iloc[:, places[at]])
         known = ~np.isnan(given)
-        standardised = numbers[:_GLANCE_ROWS, at][known]
-        if len(np.unique(standardised)) < (1 - _MOST_MERGED) * len(
-            np.unique(given[known])
-        ):
+        n_given = len(np.unique(given[known]))
+        n_standardised = len(np.unique(numbers[:_GLANCE_ROWS, at][known]))
+        if n_standardised < (1 - _MOST_MERGED) * n_given:
             values = column.values(frame.iloc[:, places[at]])
             ranks = rankdata(np.nan_to_num(values, nan=column.mean))
             numbers[:, at] = (ranks - ranks.mean()) / ranks.std()
@@ -89,9 +86,9 @@ def _rank_crushed_columns(numbers: Matrix, frame: pd.DataFrame, schema: Schema) 
 def _hashed(column: pd.Series, place: int) -> Any:
     codes, cells = factorize(column)
     hasher = FeatureHasher(_TEXT_FEATURES, input_type="string", alternate_sign=False)
-    return hasher.transform(
-        _pieces(str(cell), place) for cell in [*cells.tolist(), ""]
-    )[codes]
+    # The last text is for the code of empty cells, -1.
+    texts = [*map(str, cells.tolist()), ""]
+    return hasher.transform(_pieces(text, place) for text in texts)[codes]
 
 
 def _pieces(cell: str, place: int) -> Iterator[str]:

@@ -6,7 +6,7 @@ dropped.
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -134,9 +134,7 @@ def handover(fitted: Fitted, setup: Setup, z: pd.DataFrame) -> Handover | None:
     true = schema.read(setup.sample.X.take(rows))
 
     views = [
-        view.groups.take(rows)
-        for contrast in setup.contrasts.values()
-        for view in (contrast.views if contrast.are_separate else [contrast])
+        groups.take(rows) for role in setup.contrasts for groups in setup.attacked(role)
     ]
     columns = _columns(
         schema, true.take(scored), released.take(scored), views, scored, decoder.names
@@ -294,7 +292,7 @@ class _Tables:
     @classmethod
     def of(
         cls, true: Table, released: Table, learned: Rows, scored: Rows, seed: int
-    ) -> "_Tables":
+    ) -> Self:
         numbers = pd.DataFrame(np.vstack([true.numbers, released.numbers]))
         codes = pd.DataFrame(np.vstack([true.codes, released.codes])).astype("category")
         inputs = dense(pd.concat([numbers, codes], axis=1, ignore_index=True), learned)
@@ -309,11 +307,10 @@ class _Tables:
         n_groups = len(groups.names)
         truth = groups.codes[learned]
         model = fit_classifier(_LEARNER, self.true[learned], truth, n_groups, self.seed)
+        sizes = np.bincount(truth, minlength=n_groups).clip(1)
         found = []
         for inputs in (self.released, self.true):
-            odds = model(inputs[scored]) / np.bincount(truth, minlength=n_groups).clip(
-                1
-            )
+            odds = model(inputs[scored]) / sizes
             is_right = pd.Series(odds.argmax(axis=1) == groups.codes[scored])
             sure = (odds.max(axis=1) >= _SURE * odds.sum(axis=1)).mean()
             right = is_right.groupby(groups.codes[scored]).mean().mean()

@@ -23,8 +23,8 @@ class Importance:
     """Each column's share of the mean size of `explain`'s contributions, largest first.
 
     `shares` are for the decision, and `in_adjustment` for the part that meets the
-    limits. If there are none, `undefined` says why. A regressor has no `explain`, and
-    its sizes are how far its predictions move when the column `is_shuffled`.
+    limits. If there are none, `undefined` says why. A regressor's sizes are instead how
+    far its predictions move when the column `is_shuffled`.
     """
 
     shares: dict[str, float] = field(default_factory=dict)

@@ -17,11 +17,11 @@ from sklearn.neural_network import MLPClassifier
 from fairneck.data.sample import Rows
 from fairneck.data.schema import FARTHEST, Schema
 from fairneck.evaluation.kernel import KernelClassifier
+from fairneck.maths.margins import Floats
 from fairneck.models.features import Features
 from fairneck.openmp import lightgbm_threads, load_lightgbm
 
 Matrix = NDArray[np.float32]
-Floats = NDArray[np.float64]
 # The slower a learner is, the fewer rows it gets.
 _MOST_ROWS = {
     "linear": 200_000,
@@ -40,19 +40,17 @@ _LEAST_HELD_ROWS_TO_STOP_TREES = 20
 _LEAST_CELLS_FOR_THREADS = 5_000_000
 
 
-def dense(
-    frame: pd.DataFrame, rows: Rows, withheld: dict[int, str] | None = None
-) -> Matrix:
+def dense(frame: pd.DataFrame, rows: Rows) -> Matrix:
     """Any table as standardised numbers and one-hot categories, understood from `rows`
     alone.
     """
-    return dense_with_schema(frame, rows, withheld)[0]
+    return dense_with_schema(frame, rows, {})[0]
 
 
 def dense_with_schema(
-    frame: pd.DataFrame, rows: Rows, withheld: dict[int, str] | None
+    frame: pd.DataFrame, rows: Rows, withheld: dict[int, str]
 ) -> tuple[Matrix, Schema]:
-    schema = Schema.fit(frame.take(rows), withheld or {}, {}, for_learning=False)
+    schema = Schema.fit(frame.take(rows), withheld, {}, for_learning=False)
     gaps = [at for at, column in enumerate(schema.numbers) if column.has_gaps]
     layout = Features([], gaps, schema.class_counts, clip=FARTHEST)
     return layout.features(schema.read(frame)), schema

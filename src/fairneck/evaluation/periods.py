@@ -10,7 +10,7 @@ from fairneck.errors import InputError
 from fairneck.io.cells import holds_numbers, read_numbers
 from fairneck.io.dates import read_dates
 
-NO_PERIOD = "no period"
+_NO_PERIOD = "no period"
 # By the names that `per` takes, pandas's own.
 _SPANS = {"day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
 
@@ -38,14 +38,12 @@ def rows_by_period(
             f"{MAX_GROUPS}. {mend}"
         )
     codes = labels.codes(column)
-    periods = {
-        str(labels.labels[code]).strip().removesuffix(".0"): np.flatnonzero(
-            codes == code
-        )
-        for code in _in_order(labels, column)
-    }
+    periods = {}
+    for code in _in_order(labels, column):
+        name = str(labels.labels[code]).strip().removesuffix(".0")
+        periods[name] = np.flatnonzero(codes == code)
     if (codes == UNKNOWN).any():
-        periods[NO_PERIOD] = np.flatnonzero(codes == UNKNOWN)
+        periods[_NO_PERIOD] = np.flatnonzero(codes == UNKNOWN)
     return periods
 
 

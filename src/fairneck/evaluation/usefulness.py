@@ -21,7 +21,8 @@ from fairneck.evaluation.attacks import STANDARD_ERRORS, Sides
 from fairneck.evaluation.confusion import Confusion
 from fairneck.evaluation.counting import at_any_cutoff, worst_of
 from fairneck.evaluation.labels import HIGHER_IS_FAIRER
-from fairneck.evaluation.learners import Floats, Matrix, fit_classifier, fit_regressor
+from fairneck.evaluation.learners import Matrix, fit_classifier, fit_regressor
+from fairneck.maths.margins import Floats
 from fairneck.maths.rates import CONFIDENCE, Estimate
 from fairneck.models.features import CLIP
 
@@ -220,9 +221,8 @@ def survival(
 ) -> dict[str, float]:
     """The share of each column's variance that Z explains on the scoring rows.
 
-    Categories count as one-hot.
-
-    One ridge regression on Z and random features of it serves all columns at once.
+    Categories count as one-hot. One ridge regression on Z and random features of it
+    serves all columns at once.
     """
     if not z.shape[1] or not x.shape[1]:
         return {}

@@ -1,7 +1,6 @@
 """The result of an audit, a fit or a sweep."""
 
 import html
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from fairneck.data.sample import Sample
 from fairneck.evaluation.findings import Leakage
 from fairneck.io.atomic import replacing
 from fairneck.report.contents import Contents
-from fairneck.report.plain import plain
+from fairneck.report.plain import json_text
 from fairneck.report.tables import period_table, with_intervals
 
 
@@ -152,7 +151,7 @@ class Report(Contents):
             for name, value in vars(self).items()
             if name not in ("z_sample", "gallery")
         }
-        return _written(json.dumps(plain(parts), indent=1, allow_nan=False), path)
+        return _written(json_text(parts), path)
 
     def to_html(
         self, path: str | os.PathLike[str] | None = None, *, show_rows: bool = False
@@ -197,7 +196,7 @@ def provenance(
     sample: Sample,
     seed: int,
     rows: dict[str, int],
-    settings: Mapping[str, Any] | None,
+    settings: Mapping[str, Any],
     pos_label: Any = None,
 ) -> dict[str, Any]:
     record = origin()
@@ -209,7 +208,7 @@ def provenance(
         "rows": {"given": len(sample)} | counts,
         "settings": {
             name: repr(value)
-            for name, value in (settings or {}).items()
+            for name, value in settings.items()
             if _shapes_the_result(name, value)
         },
         "evaluation_seed": seed,

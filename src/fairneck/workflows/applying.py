@@ -17,12 +17,7 @@ from fairneck.errors import FairneckWarning, InputError
 from fairneck.io.atomic import check_local, check_outputs, new_folder, writing
 from fairneck.io.cells import name_key
 from fairneck.io.drafts import draft_folder
-from fairneck.io.files import (
-    Dialect,
-    explained,
-    part_chunks,
-    read_chunks,
-)
+from fairneck.io.files import Dialect, explained, part_chunks, read_chunks
 from fairneck.io.output import check_suffix, notice_beside, write_chunks, write_part
 from fairneck.io.parquet import Part, parts_of
 from fairneck.io.shuffling import shuffled
@@ -59,7 +54,7 @@ def transform_file(
     Parameters
     ----------
     model : path
-        A saved `FairEncoder`.
+        A saved `FairEncoder` or `Eraser`.
     data : path
         A table, or a folder of Parquet parts.
     out : path
@@ -262,12 +257,7 @@ def _notice(job: Job, fitted: Fitted, out: Path, partitions: list[str]) -> str:
 
 
 def _apply_to_file(
-    job: Job,
-    fitted: Fitted,
-    data: Path,
-    out: Path,
-    notice: str,
-    tally: Tally,
+    job: Job, fitted: Fitted, data: Path, out: Path, notice: str, tally: Tally
 ) -> None:
     check_suffix(out)
     check_outputs([out], [job.model, data, job.key_file])

@@ -11,10 +11,7 @@ from fairneck.data.attributes import Attribute
 from fairneck.data.sample import Sample
 from fairneck.data.schema import Table
 from fairneck.errors import InputError
-from fairneck.io.files import (
-    Dialect,
-    select,
-)
+from fairneck.io.files import Dialect, select
 from fairneck.models.explaining.explainer import Explainer
 from fairneck.models.fitted import Fitted
 from fairneck.models.inversion import noise_for, original_columns
@@ -29,6 +26,18 @@ _MOST_KEY_BYTES = 1 << 16
 def column_names(attribute: Attribute | None) -> list[str]:
     variables = attribute.variables if attribute else []
     return [variable.name for variable in variables if variable.name]
+
+
+def sample_of(
+    fitted: Fitted, table: pd.DataFrame, path: Path, id_column: str | None = None
+) -> Sample:
+    """What the model reads, from rows of the file at `path`."""
+    X = fitted.reader.select(table, path, fitted.schema)
+    sensitive = None
+    if fitted.model.reads_sensitive:
+        sensitive = select(table, column_names(fitted.roles.sensitive))
+    ids = select(table, [id_column]) if id_column else None
+    return fitted.gather(X, sensitive=sensitive, ids=ids)
 
 
 @dataclass
@@ -90,7 +99,7 @@ class Job:
         explainer = Explainer(fitted) if self.n_reasons else None
         for chunk in chunks:
             kept = select(chunk, self.keep)
-            sample = self._sample(fitted, chunk, path)
+            sample = sample_of(fitted, chunk, path, self.id_column)
             table = fitted.read(sample)
             tally.add(
                 len(table),
@@ -106,14 +115,6 @@ class Job:
                     "input, or do not --keep it."
                 )
             yield pd.concat([kept, result.set_axis(chunk.index)], axis=1)
-
-    def _sample(self, fitted: Fitted, chunk: pd.DataFrame, path: Path) -> Sample:
-        X = fitted.reader.select(chunk, path, fitted.schema)
-        sensitive = None
-        if fitted.model.reads_sensitive:
-            sensitive = select(chunk, column_names(fitted.roles.sensitive))
-        ids = select(chunk, [self.id_column]) if self.id_column else None
-        return fitted.gather(X, sensitive=sensitive, ids=ids)
 
     def _answers(
         self, fitted: Fitted, sample: Sample, table: Table, key: bytes | None

@@ -62,9 +62,7 @@ def connected(cluster: Any) -> Iterator[Any]:
 
 
 async def _greet(address: str) -> None:
-    """A client waits for ever at a port that accepts and then says nothing, so its
-    handshake is tried first.
-    """
+    """Try the handshake first: a client waits for ever at a port that stays silent."""
     from distributed import Security
     from distributed.comm.core import connect
 

@@ -104,9 +104,7 @@ class Frontier:
                 "private_features= to sweep."
             )
         rows = []
-        for member in counted(
-            len(self.encoders), "Evaluating", self.encoders[0].progress
-        ):
+        for member in counted(len(self.encoders), "Evaluating", first.progress):
             estimator = self.encoders[member]
             row = {
                 "member": member,

@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import pandas as pd
-
 from fairneck.data.sample import Sample
-from fairneck.io.files import Dialect, read_chunks, read_table, select
+from fairneck.io.files import Dialect, read_chunks, read_table
 from fairneck.models.drift import Drift, measure_drift
 from fairneck.models.fitted import Fitted
 from fairneck.models.model_file import read
 from fairneck.models.own.attaching import attached
-from fairneck.workflows.chunk_job import Tally, column_names
+from fairneck.workflows.chunk_job import Tally, sample_of
 
 
 def drift_of_file(
@@ -24,7 +22,7 @@ def drift_of_file(
     fitted = attached(read(model).fitted, scores)
     earlier = None
     if reference is not None:
-        earlier = _sample(fitted, read_table(reference, dialect), reference)
+        earlier = sample_of(fitted, read_table(reference, dialect), reference)
     return measure_drift(fitted, _samples(fitted, data, dialect), earlier)
 
 
@@ -32,14 +30,6 @@ def _samples(fitted: Fitted, data: Path, dialect: Dialect) -> Iterator[Sample]:
     # It refuses dates that are read one way in one chunk, and another way in the next.
     tally = Tally()
     for chunk in read_chunks(data, dialect, empty_rows="skip"):
-        sample = _sample(fitted, chunk, data)
+        sample = sample_of(fitted, chunk, data)
         tally.add(len(sample), {}, fitted.schema.date_formats(sample.X))
         yield sample
-
-
-def _sample(fitted: Fitted, table: pd.DataFrame, path: Path) -> Sample:
-    sensitive = None
-    if fitted.model.reads_sensitive:
-        sensitive = select(table, column_names(fitted.roles.sensitive))
-    X = fitted.reader.select(table, path, fitted.schema)
-    return fitted.gather(X, sensitive=sensitive)

@@ -138,9 +138,8 @@ def report_on(
     if certificate:
         # The models' gaps are between the groups of `setup`.
         shown = findings.performances if setup is certified else []
-        checks = replace(
-            checker, setup=certified, performances=shown
-        ).against_certificate(certificate, fitted.roles, parts)
+        as_certified = replace(checker, setup=certified, performances=shown)
+        checks = as_certified.against_certificate(certificate, fitted.roles, parts)
     checks += replace(checker, performances=findings.performances).against(checked)
 
     sentences = summary.describe(findings) + summary.left_out(setup, checks)
