@@ -6,6 +6,7 @@ Image loaders return a table whose `file` column holds full paths.
 import gzip
 import hashlib
 import os
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -381,7 +382,7 @@ def _idx(name: str, folder: Folder | None) -> NDArray[np.uint8]:
         content = path.read_bytes()
         if path.suffix == ".gz":
             content = gzip.decompress(content)
-    except (OSError, EOFError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise damaged from error
     if hashlib.sha256(content).hexdigest() != MNIST_CHECKSUMS[name]:
         raise damaged

@@ -15,9 +15,8 @@ from fairneck.io.cells import name_key
 # Groups are compared in pairs, so the work grows with the square of their number.
 MAX_GROUPS = 200
 # People who lack one of several values form a group of their own from this share of the
-# smallest full group on.
-# A smaller one would widen every margin, so its people count only in
-# the groups of each column alone.
+# smallest full group on. A smaller one would widen every margin, so its people count
+# only in the groups of each column alone.
 _LEAST_PARTIAL_GROUP = 0.5
 
 Combination = tuple[int, ...]
@@ -64,10 +63,7 @@ class Groups:
 
 @dataclass(frozen=True)
 class Attribute:
-    """One or more variables.
-
-    Its groups are the combinations of their labels that occur.
-    """
+    """One or more variables. Its groups are the combinations of labels that occur."""
 
     variables: list[Variable]
     combinations: list[list[int]]
@@ -102,9 +98,7 @@ class Attribute:
         return cls(variables, [list(each) for each in sorted(combinations)])
 
     def recognise(self, frame: pd.DataFrame) -> dict[int, tuple[int, Variable]]:
-        """For each column of `frame` that holds one of these variables: which one, with
-        any new labels added.
-        """
+        """By column of `frame`: which variable it holds, and that with new labels."""
         found = {}
         for at, (_, column) in enumerate(frame.items()):
             for source, variable in enumerate(self.variables):
@@ -193,19 +187,15 @@ class Attribute:
             )
         given = {name_key(name): name for name in frame.columns}
         wanted = [name_key(variable.name) for variable in self.variables]
-        return (
-            frame[[given[key] for key in wanted]]
-            if sorted(given) == sorted(wanted)
-            else frame
-        )
+        if sorted(given) != sorted(wanted):
+            return frame
+        return frame[[given[key] for key in wanted]]
 
 
 def _combine(
     variables: list[Variable], frame: pd.DataFrame
 ) -> tuple[Codes, list[Combination]]:
-    """Each row's index into the combinations of codes that occur, and those
-    combinations.
-    """
+    """Each row's index into the combinations of codes that occur, and then those."""
     codes = np.column_stack(
         [variable.codes(frame.iloc[:, at]) for at, variable in enumerate(variables)]
     )

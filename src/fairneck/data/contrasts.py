@@ -42,8 +42,9 @@ class Contrast:
         cls,
         attribute: Attribute,
         frame: pd.DataFrame,
-        separately: bool = False,
-        small_groups: Collection[str] = (),
+        separately: bool,
+        small_groups: Collection[str],
+        favourable: int | None,
     ) -> "Contrast":
         are_separate = separately and len(attribute.variables) > 1
         groupings = groupings_of(attribute, frame, separately)
@@ -63,13 +64,12 @@ class Contrast:
             description += " (small groups left out)"
         return cls(
             groups,
-            None,
-            marginals,
-            description,
-            None,
-            are_separate,
-            small_groups,
-            uncut,
+            marginals=marginals,
+            description=description,
+            favourable=favourable,
+            are_separate=are_separate,
+            small_groups=small_groups,
+            uncut=uncut,
         )
 
     def within(
@@ -85,13 +85,12 @@ class Contrast:
         stratum_of[chosen] = np.arange(len(chosen))
         strata = Groups(stratum_of[classes.codes], [classes.names[at] for at in chosen])
         variable = target.variables[0]
-        among = (
-            f"each bin of {variable.description}"
-            if variable.is_continuous
-            else "each true class"
-        )
         if len(chosen) < len(classes.names):
             among = " and ".join(strata.names)
+        elif variable.is_continuous:
+            among = f"each bin of {variable.description}"
+        else:
+            among = "each true class"
         return replace(
             self, strata=strata, description=f"{self.description} within {among}"
         )
@@ -142,16 +141,13 @@ class Contrast:
         if self.strata is None:
             return self.groups
         known = (self.groups.codes != UNKNOWN) & (self.strata.codes != UNKNOWN)
-        return Groups(
-            np.where(
-                known, self.strata.codes * self.shape[1] + self.groups.codes, UNKNOWN
-            ),
-            [
-                f"{group} with {stratum}"
-                for stratum in self.strata.names
-                for group in self.groups.names
-            ],
-        )
+        codes = self.strata.codes * self.shape[1] + self.groups.codes
+        names = [
+            f"{group} with {stratum}"
+            for stratum in self.strata.names
+            for group in self.groups.names
+        ]
+        return Groups(np.where(known, codes, UNKNOWN), names)
 
     @cached_property
     def sizes(self) -> Codes:
@@ -161,21 +157,16 @@ class Contrast:
     @property
     def n_left_out(self) -> int:
         """The rows that no view compares."""
-        return int(
-            np.all([view.cells.codes == UNKNOWN for view in self.views], axis=0).sum()
-        )
+        are_unknown = [view.cells.codes == UNKNOWN for view in self.views]
+        return int(np.all(are_unknown, axis=0).sum())
 
     def members(self) -> list[list[Rows]]:
         """The rows of each group in each stratum."""
         cells = self.cells
-        rows = np.split(
-            np.argsort(cells.codes, kind="stable")[cells.n_unknown :],
-            cells.sizes.cumsum()[:-1],
-        )
-        return [
-            rows[start : start + self.shape[1]]
-            for start in range(0, len(rows), self.shape[1])
-        ]
+        known = np.argsort(cells.codes, kind="stable")[cells.n_unknown :]
+        rows = np.split(known, cells.sizes.cumsum()[:-1])
+        n_groups = self.shape[1]
+        return [rows[at : at + n_groups] for at in range(0, len(rows), n_groups)]
 
     def count(
         self,
@@ -203,11 +194,8 @@ class Contrast:
         ]
         if not empty:
             return None
-        more = (
-            f" and {len(empty) - _MOST_CELLS_NAMED} more"
-            if len(empty) > _MOST_CELLS_NAMED
-            else ""
-        )
+        n_more = len(empty) - _MOST_CELLS_NAMED
+        more = f" and {n_more} more" if n_more > 0 else ""
         return f"there are no rows for {'; '.join(empty[:_MOST_CELLS_NAMED])}{more}"
 
 
@@ -225,8 +213,6 @@ def groupings_of(
 
 
 def take_contrasts(contrasts: Contrasts, rows: Rows) -> Contrasts:
-    """Limits that share one contrast still share it afterwards, so that it is measured
-    once.
-    """
+    """Limits that share a contrast still do afterwards, so it is measured once."""
     taken = {contrast: contrast.take(rows) for contrast in set(contrasts.values())}
     return {name: taken[contrast] for name, contrast in contrasts.items()}

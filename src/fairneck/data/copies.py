@@ -26,7 +26,7 @@ _LEAST_CORRELATION = 1 - 1e-9
 def withheld_columns(sample: Sample) -> dict[int, str]:
     """The positions of X's columns that must not be features, each with the reason."""
     roles = {
-        "the target": sample.y if sample.targets is None else sample.targets,
+        "the target": sample.all_targets,
         "a sensitive attribute": sample.sensitive,
         "a private attribute": sample.private,
         "the id": sample.ids,

@@ -16,10 +16,6 @@ from fairneck.maths.margins import Floats
 _MILLISECONDS_A_DAY = 86_400_000
 # A number with more decimals than this is a measurement, and is not rounded.
 _MOST_DECIMALS = 6
-# Up to here, a float holds every whole number.
-_EXACT_WHOLE = 2.0**53
-
-Label = bool | int | float | str | None
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,7 @@ class Labels:
     name: str
     dtype: str
     pieces: Pieces
-    labels: list[Label]
+    labels: list[cells.Label]
     order: list[int]
     is_ordered: bool
 
@@ -56,12 +52,11 @@ class Labels:
             order = [int(at) for at in np.argsort(ranks) if ranks[at] >= 0]
             is_ordered = bool(column.cat.ordered)
         pieces = Pieces.of_labels(counts.to_numpy())
-        labels = [_plain(each) for each in chosen]
+        labels = [cells.plain_label(each) for each in chosen]
         found = counts.index.get_indexer(keys)[rows]
-        return (
-            cls(str(column.name), _name_of(column), pieces, labels, order, is_ordered),
-            np.where(found < 0, -1, pieces.bins[found]),
-        )
+        dtype = _dtype_name(column)
+        domain = cls(str(column.name), dtype, pieces, labels, order, is_ordered)
+        return domain, np.where(found < 0, -1, pieces.bins[found])
 
     def written(self, values: Floats) -> pd.Series:
         labels = pd.Series(self.labels, dtype=object)
@@ -85,11 +80,11 @@ class Grid:
     step: int
 
     @classmethod
-    def of(cls, known: Floats, is_float32: bool = False) -> Self:
+    def of(cls, known: Floats, is_float32: bool) -> Self:
         precision = np.float32 if is_float32 else np.float64
         for decimals in range(_MOST_DECIMALS + 1):
             whole = np.round(known * 10**decimals)
-            if abs(whole).max() >= _EXACT_WHOLE:
+            if abs(whole).max() >= cells.EXACT_WHOLE:
                 break
             if ((whole / 10**decimals).astype(precision) == known).all():
                 step = int(np.gcd.reduce((whole - whole[0]).astype(np.int64))) or 1
@@ -134,7 +129,7 @@ class Numbers:
         pieces = Pieces.of_numbers(values)
         if pieces is None:
             return None
-        dtype = _name_of(column)
+        dtype = _dtype_name(column)
         grid = Grid.of(values[~np.isnan(values)], "float32" in dtype.lower())
         date_format = ""
         if is_date and pd.api.types.infer_dtype(column) == "date":
@@ -172,27 +167,22 @@ def domain_of(column: pd.Series, reading: Column) -> tuple[Domain, Positions] | 
     None for a column that is never released: an attribute, the target, an id, a copy
     of any of these, or a column whose every value is rare.
     """
-    if reading.kind == "ignored" and reading.note != "is constant":
-        return None
     if reading.kind == "ignored":
+        if reading.note != "is constant":
+            return None
         if column.dtype.kind in "fiumM" and column.notna().any():
             return Numbers.fit(column, Column(reading.name, "number"))
         return Labels.fit(column)
-    is_code = reading.kind == "number" and cells.is_written_as_codes(column)
     if reading.kind == "category" or column.dtype.kind == "b":
         return Labels.fit(column)
     # Digits such as "02139" would not survive as a number.
+    is_code = reading.kind == "number" and cells.is_written_as_codes(column)
     if is_code and not cells.has_fractions(column) and (labels := Labels.fit(column)):
         return labels
     return Numbers.fit(column, reading)
 
 
-def _plain(cell: Any) -> Label:
-    value = cell.item() if isinstance(cell, np.generic) else cell
-    return value if isinstance(value, Label) else str(value)
-
-
-def _name_of(column: pd.Series) -> str:
+def _dtype_name(column: pd.Series) -> str:
     """The column's type as the model file holds it, or the nearest that has a name."""
     name = str(column.dtype)
     try:

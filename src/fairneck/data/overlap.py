@@ -54,9 +54,7 @@ class Sketch:
         )
 
     def shared_rows(self, table: Table) -> int:
-        """About how many of these rows were fitted on, or 0 unless that is beyond
-        doubt.
-        """
+        """About how many of these rows were fitted on, or 0 if it may be chance."""
         counters = _count(np.unique(row_hashes(table)), len(self.counters))
         estimate = float(counters @ self.counters)
         by_chance = self.chance_rate * len(table)

@@ -76,11 +76,9 @@ def person_of_row(sample: Sample, z: pd.DataFrame | None = None) -> Rows:
         *_columns(sample.private).values(),
     ]
     labels = [_joint(attributes, len(sample)), *_columns(sample.y).values()]
-    X = (
-        sample.X
-        if sample.images is None
-        else pd.DataFrame(sample.images.identity[:, :2])
-    )
+    X = sample.X
+    if sample.images is not None:
+        X = pd.DataFrame(sample.images.identity[:, :2])
     for table in (X,) if z is None or z is X else (X, z):
         if _is_distinct_measurements(table):
             continue
@@ -241,17 +239,13 @@ class _DistinctRows:
             odds = sharing / (n_others - sharing).clip(1)
             rest = pd.factorize(whole - term)[0]
             twins = np.maximum(twins, odds * (np.bincount(rest)[rest] - 1))
-            rows_by_chance = rows_by_chance + odds * (
-                np.bincount(rest, counts)[rest] - counts
-            )
+            rows_by_chance += odds * (np.bincount(rest, counts)[rest] - counts)
         return cls(counts, twins, rows_by_chance)
 
     def count_people(
         self, rows: Rows, has_ids: bool, is_coarse: bool
     ) -> NDArray[np.intp]:
-        """How many people are behind each of these distinct rows, which have one group
-        and class.
-        """
+        """The people behind each of these distinct rows, of one group and class."""
         counts = self.counts[rows]
         can_tell = len(counts) >= _LEAST_DISTINCT_ROWS and not has_ids
         times = np.gcd.reduce(counts)
@@ -365,8 +359,9 @@ def _merged(first: Rows, second: Rows) -> Rows:
 def _check_for_identifier(
     columns: dict[str, Codes], attribute: Codes, person: Rows
 ) -> None:
-    """People do not change group, so rows that share an identifier share their group
-    far more often than by chance.
+    """Refuse a column whose equal cells share their group far more than by chance.
+
+    People do not change group, so that is what an identifier looks like.
     """
     rows = _first_rows(person)
     rows = rows[attribute[rows] > 0]

@@ -76,9 +76,8 @@ class Cohort:
         roles = self.roles.favouring(pos_label).regrouped(
             self.sample, self.people.random_row, separately, min_group_size
         )
-        if roles == self.roles and set(limited) <= {
-            each.name for each in self.contrasts
-        }:
+        compared = {each.name for each in self.contrasts}
+        if roles == self.roles and set(limited) <= compared:
             return self
         return replace(
             self, roles=roles, contrasts=roles.contrasts(self.sample, limited)
@@ -179,9 +178,8 @@ class Problem:
 
     def population_weights(self, rows: Rows) -> NDArray[np.float64]:
         """For seen rows. They make up for groups that gave more to the certificate."""
-        weights = 1 / (
-            1 - self.cohort.share_of_each(self.shares)[self.cohort.people.of_row[rows]]
-        )
+        people = self.cohort.people.of_row[rows]
+        weights = 1 / (1 - self.cohort.share_of_each(self.shares)[people])
         return np.asarray(weights / weights.mean())
 
     @property

@@ -1,6 +1,4 @@
-"""The target and the attributes of a sample, and the comparisons of groups that they
-call for.
-"""
+"""A sample's target and attributes, and the comparisons that they call for."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -58,9 +56,7 @@ class Roles:
         needs_classes: bool = False,
         known: "Roles | None" = None,
     ) -> Self:
-        """A column that the `known` roles of a fitted model have too keeps its bins and
-        groups.
-        """
+        """A column that a fitted model has `known` keeps its bins and groups."""
         stated = {name_key(name): kind for name, kind in (types or {}).items()}
         known = known or Roles(None, None, None)
 
@@ -97,14 +93,14 @@ class Roles:
         target = fit_role(sample.y, "y", known.target)
         if target and known.target and known.favourable is not None:
             _check_same_classes(target, known.target)
+        earlier = known.sensitive or known.private
+        sensitive = fit_role(sample.sensitive, "sensitive_features", earlier)
+        earlier = known.private or known.sensitive
+        private = fit_role(sample.private, "private_features", earlier)
         return cls(
             target,
-            fit_role(
-                sample.sensitive, "sensitive_features", known.sensitive or known.private
-            ),
-            fit_role(
-                sample.private, "private_features", known.private or known.sensitive
-            ),
+            sensitive,
+            private,
             known.favourable,
             known.separately,
             known.small_groups,
@@ -191,9 +187,7 @@ class Roles:
         ]
 
     def role_for(self, criterion: Criterion) -> str | None:
-        """Whose groups the criterion compares, or None if these roles lack what it
-        needs.
-        """
+        """Whose groups the criterion compares, or None if it lacks what it needs."""
         if criterion.true_classes and self.target is None:
             return None
         if criterion.true_classes == "favourable" and self.favourable is None:
@@ -210,8 +204,9 @@ class Roles:
             if attribute := getattr(self, role):
                 small_groups = self.small_groups.get(role, [])
                 frame = getattr(sample, role)
-                contrast = Contrast.of(attribute, frame, self.separately, small_groups)
-                contrasts[role] = replace(contrast, favourable=self.favourable)
+                contrasts[role] = Contrast.of(
+                    attribute, frame, self.separately, small_groups, self.favourable
+                )
         return contrasts
 
     def contrasts(self, sample: Sample, limited: Collection[str] = ()) -> Contrasts:
@@ -238,7 +233,7 @@ class Roles:
 def feature_types(types: ColumnTypes | None, sample: Sample) -> dict[Any, ColumnType]:
     """The stated types that are not about the target or an attribute."""
     frames = {
-        "y": sample.y if sample.targets is None else sample.targets,
+        "y": sample.all_targets,
         "sensitive_features": sample.sensitive,
         "private_features": sample.private,
     }

@@ -130,11 +130,8 @@ class OrderCheck:
 
     def _codes(self, variable: Variable, column: pd.Series) -> Codes:
         """Labels are numbered as they come, as they need not be spelt as in `fit`."""
-        if variable.edges is not None:
-            values = parse_numbers(column)[0]
-            return np.where(
-                np.isnan(values), UNKNOWN, np.searchsorted(variable.edges, values)
-            )
+        if variable.is_continuous:
+            return variable.bins_of(parse_numbers(column)[0])
         known = self._labels[variable.name]
         rows, keys, _ = distinct_labels(column)
         for key in keys:

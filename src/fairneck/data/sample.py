@@ -40,13 +40,15 @@ class Sample:
         return len(self.X)
 
     @property
+    def all_targets(self) -> pd.DataFrame | None:
+        return self.y if self.targets is None else self.targets
+
+    @property
     def row_weights(self) -> NDArray[np.float64]:
         """With a mean of 1."""
-        weights = (
-            np.ones(len(self))
-            if self.weights is None
-            else read_numbers(self.weights.iloc[:, 0])
-        )
+        if self.weights is None:
+            return np.ones(len(self))
+        weights = read_numbers(self.weights.iloc[:, 0])
         if not (weights >= 0).all() or not weights.any():
             raise InputError(
                 "sample_weight must hold numbers of at least zero, and not all "
@@ -103,7 +105,7 @@ class Sample:
         if self.images is not None:
             digest.update(self.images.identity.tobytes())
         X = self.X if self.images is None else None
-        y = self.y if self.targets is None else self.targets
+        y = self.all_targets
         for frame in (X, y, self.sensitive, self.private, self.ids, self.weights):
             digest.update(repr(None if frame is None else list(frame.columns)).encode())
             if frame is not None:
@@ -115,8 +117,11 @@ class Sample:
 
 @dataclass(frozen=True)
 class Targets:
-    """A `y` for `gather` that may have several columns, and is then the sample's
-    `targets`. So is one column, if it stands `beside_others` that are to be kept."""
+    """A `y` for `gather` that may have several columns.
+
+    It then becomes the sample's `targets`. So does a single column, if it stands
+    `beside_others` that are to be kept.
+    """
 
     y: Any
     beside_others: bool = False

@@ -26,6 +26,21 @@ FARTHEST = 1e6
 # In standard deviations. A column that float32 would blur more, such as times of one
 # day, is not rounded.
 _HARMLESS_ROUNDING = 0.01
+# Rare categories are pooled: they teach little, and the model file would list them. One
+# needs a row in every so many, up to a count that is enough in any table.
+_ROWS_PER_OCCURRENCE = 200
+_ENOUGH_OCCURRENCES = 5
+# Text is an identifier if it has more distinct values than this, and than this share
+# of the rows.
+_FEW_LABELS = 20
+_DISTINCT_SHARE = 0.8
+# Serial numbers show only in so many rows. They lie this close on average, or this
+# share of them rise from one row to the next.
+_LEAST_SERIAL_ROWS = 30
+_WIDEST_SERIAL_STEP = 4
+_RISING_SHARE = 0.95
+# Cells that hold lists are looked for in so many first rows.
+_GLANCE_CELLS = 100
 
 
 @dataclass(frozen=True)
@@ -59,11 +74,9 @@ class Column:
         return self.note.startswith("copies") or self.note == "is an identifier"
 
     def values(self, column: pd.Series) -> NDArray[np.float64]:
-        return (
-            read_dates(column, self.note)[0]
-            if self.kind == "date"
-            else cells.read_numbers(column)
-        )
+        if self.kind == "date":
+            return read_dates(column, self.note)[0]
+        return cells.read_numbers(column)
 
 
 @dataclass(frozen=True)
@@ -100,11 +113,13 @@ class Table:
         """Each row's values as bits that are equal whenever the values are."""
         if self.identity is not None:
             return self.identity
-        # Adding zero turns -0.0 into 0.0, and NaN has many bit patterns.
-        numbers = np.where(
-            np.isnan(self.numbers), np.float32(np.inf), self.numbers + np.float32(0)
-        )
-        return np.hstack([numbers.view(np.uint32), self.codes.view(np.uint32)])
+        return np.hstack([float_words(self.numbers), self.codes.view(np.uint32)])
+
+
+def float_words(numbers: NDArray[np.float32]) -> NDArray[np.uint32]:
+    # Adding zero turns -0.0 into 0.0, and NaN has many bit patterns.
+    canonical = np.where(np.isnan(numbers), np.float32(np.inf), numbers + np.float32(0))
+    return canonical.view(np.uint32)
 
 
 @dataclass(frozen=True)
@@ -129,8 +144,7 @@ class Schema:
         if not 0 < X.shape[1] <= MAX_COLUMNS:
             raise InputError(
                 f"X has {X.shape[1]:,} feature(s) (shape={X.shape}) while a minimum of "
-                "1 is required, "
-                f"and the limit is {MAX_COLUMNS:,}."
+                f"1 is required, and the limit is {MAX_COLUMNS:,}."
             )
         keys = list(column_positions(X))
         stated = {cells.name_key(name): kind for name, kind in types.items()}
@@ -252,7 +266,7 @@ class Schema:
         for at in unread:
             values[:, at] = columns[at].values(X.iloc[:, at])
         is_rounded = np.array([column.is_rounded for column in columns], dtype=bool)
-        np.copyto(values, as_float32(values), where=is_rounded)
+        np.copyto(values, _as_float32(values), where=is_rounded)
         values -= [column.mean for column in columns]
         values /= [column.scale for column in columns]
         values.clip(-FARTHEST, FARTHEST, out=values)
@@ -293,29 +307,21 @@ def _understand(
     name = str(column.name)
     if column.dtype.kind == "O":
         # This refuses cells that hold lists.
-        cells.factorize(column.iloc[:100])
-    if str(stated) not in ("None", "number", "category", "date") and "%" not in str(
-        stated
-    ):
+        cells.factorize(column.iloc[:_GLANCE_CELLS])
+    is_format = "%" in str(stated)
+    if not is_format and str(stated) not in ("None", "number", "category", "date"):
         raise InputError(
             f"Column {name!r}: {stated!r} is not a type. Use number, category, date or "
             "a format like %d/%m/%Y."
         )
-    kind = stated or (
-        "date"
-        if holds_dates(column)
-        else "number"
-        if cells.holds_numbers(column)
-        else "category"
-    )
+    kind = stated or _kind_of(column)
     if kind == "category":
-        return _understand_categories(
-            column, most_categories, may_identify=stated is None
-        )
+        return _understand_categories(column, most_categories, stated is None)
     if kind == "number":
-        values, spelling = cells.read_numbers(column), ""
+        values = cells.read_numbers(column)
+        spelling = ""
     else:
-        values, spelling = read_dates(column, "" if kind == "date" else kind)
+        values, spelling = read_dates(column, kind if is_format else "")
         kind = "date"
     known = values[~np.isnan(values)]
     has_gaps = len(known) < len(values)
@@ -323,31 +329,36 @@ def _understand(
         return Column(name, "ignored", "is constant")
     if for_learning and stated is None and kind == "number" and is_serial_number(known):
         return Column(name, "ignored", "is an identifier")
-    mean, scale = float(known.mean()), float(known.std() or 1)
+    mean = float(known.mean())
+    scale = float(known.std() or 1)
     reach = float(np.ceil(abs(known - mean).max() / scale))
-    is_rounded = bool(
-        abs(as_float32(known) - known).max() <= _HARMLESS_ROUNDING * scale
-    )
+    rounding = abs(_as_float32(known) - known).max()
+    is_rounded = bool(rounding <= _HARMLESS_ROUNDING * scale)
     return Column(
         name, kind, spelling, mean, scale, has_gaps, reach=reach, is_rounded=is_rounded
     )
 
 
-def as_float32(values: NDArray[np.float64]) -> NDArray[np.float32]:
+def _kind_of(column: pd.Series) -> str:
+    if holds_dates(column):
+        return "date"
+    return "number" if cells.holds_numbers(column) else "category"
+
+
+def _as_float32(values: NDArray[np.float64]) -> NDArray[np.float32]:
     with np.errstate(over="ignore"):
         return values.astype(np.float32)
 
 
 def is_serial_number(values: NDArray[np.float64]) -> bool:
     """Whole numbers that never repeat, and that count up or fill their range."""
-    if (
-        len(values) < 30
-        or (values[:30] % 1).any()
-        or (values % 1).any()
-        or not pd.Index(values).is_unique
-    ):
+    start = values[:_LEAST_SERIAL_ROWS]
+    if len(start) < _LEAST_SERIAL_ROWS or (start % 1).any():
         return False
-    return bool(np.ptp(values) < 4 * len(values) or (np.diff(values) > 0).mean() > 0.95)
+    if (values % 1).any() or not pd.Index(values).is_unique:
+        return False
+    is_dense = np.ptp(values) < _WIDEST_SERIAL_STEP * len(values)
+    return bool(is_dense or (np.diff(values) > 0).mean() > _RISING_SHARE)
 
 
 def _understand_categories(
@@ -359,10 +370,10 @@ def _understand_categories(
     counts = counts[counts > 0].sort_values(ascending=False, kind="stable")
     if len(counts) < 2:
         return Column(name, "ignored", "is constant")
-    # Rare values are pooled: they teach little, and the model file would otherwise list
-    # them.
-    kept = counts[counts >= np.clip(len(column) // 200, 1, 5)].index[:most_categories]
-    if len(kept) == 0 or (may_identify and len(counts) > max(20, 0.8 * len(column))):
+    least_count = np.clip(len(column) // _ROWS_PER_OCCURRENCE, 1, _ENOUGH_OCCURRENCES)
+    kept = counts[counts >= least_count].index[:most_categories]
+    hardly_repeats = len(counts) > max(_FEW_LABELS, _DISTINCT_SHARE * len(column))
+    if len(kept) == 0 or (may_identify and hardly_repeats):
         return Column(name, "ignored", "is an identifier")
     code_of = {key: code for code, key in enumerate(sorted(kept))}
     spellings = {

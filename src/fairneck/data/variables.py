@@ -46,11 +46,9 @@ class Variable:
 
     @classmethod
     def fit(
-        cls, column: pd.Series, kind: ColumnType, bin_rows: NDArray[Any] | None = None
+        cls, column: pd.Series, kind: ColumnType, bin_rows: NDArray[Any] | None
     ) -> Self:
-        """Labels come from all rows, so that no group is overlooked; bins come from
-        `bin_rows` alone.
-        """
+        """Bins come from `bin_rows`. Labels come from all rows, so none is missed."""
         if isinstance(kind, str) and kind == "category":
             return cls.of_labels(column)
         values = read_numbers(column if bin_rows is None else column.take(bin_rows))
@@ -78,19 +76,14 @@ class Variable:
 
     @classmethod
     def of_labels(cls, column: pd.Series) -> Self:
-        """Each label is the user's own value, as first written, and they are in the
-        order of `np.unique`.
-        """
+        """The user's own values, as first written, in the order of `np.unique`."""
         if not pd.api.types.is_numeric_dtype(column) and holds_numbers(column):
             column = column.mask(_numeric_gaps(column))
         _, keys, written = cells.distinct_labels(column)
         labels: dict[str, Any] = {}
         for key, cell in zip(keys, written, strict=True):
             if key != MISSING:
-                value = cell.item() if isinstance(cell, np.generic) else cell
-                labels.setdefault(
-                    key, value if isinstance(value, int | float) else str(value)
-                )
+                labels.setdefault(key, cells.plain_label(cell))
         are_numbers = all(isinstance(label, int | float) for label in labels.values())
         order = sorted(
             labels, key=lambda key: labels[key] if are_numbers else str(labels[key])
@@ -115,11 +108,9 @@ class Variable:
         shown = "; ".join(str(label).strip() for label in self.labels)
         if self.is_continuous:
             return f"{name} (bins: {shown})"
-        return (
-            f"{name} ({shown})"
-            if len(self.keys) <= _MOST_LABELS_SHOWN
-            else f"{name} ({len(self.keys)} groups)"
-        )
+        if len(self.keys) > _MOST_LABELS_SHOWN:
+            return f"{name} ({len(self.keys)} groups)"
+        return f"{name} ({shown})"
 
     def without(self, group_names: Collection[str]) -> "Variable":
         """Only for describing the groups that remain, whose codes are then others."""
@@ -149,11 +140,8 @@ class Variable:
 
     def codes(self, column: pd.Series) -> Codes:
         """Each row's label or bin, UNKNOWN where missing."""
-        if self.edges is not None:
-            values = read_numbers(column)
-            return np.where(
-                np.isnan(values), UNKNOWN, np.searchsorted(self.edges, values)
-            )
+        if self.is_continuous:
+            return self.bins_of(read_numbers(column))
         codes = cells.label_codes(column, self.keys, other=_UNSEEN, missing=UNKNOWN)
         # The labels decide what is missing, and not the rows that happen to be here.
         if (codes == _UNSEEN).any() and self._has_numbers:
@@ -167,6 +155,10 @@ class Variable:
             )
         return codes
 
+    def bins_of(self, values: NDArray[np.float64]) -> Codes:
+        assert self.edges is not None
+        return np.where(np.isnan(values), UNKNOWN, np.searchsorted(self.edges, values))
+
     def features(self, column: pd.Series) -> NDArray[np.float32]:
         """What a network is told of this variable: (rows, width), NaN where missing."""
         if self.is_continuous:
@@ -178,18 +170,13 @@ class Variable:
         ).astype(np.float32)
 
     def recognised_in(self, column: pd.Series) -> "Variable | None":
-        """This variable with any new labels added, or None if the column holds another
-        variable.
-        """
+        """This variable with any new labels, or None if the column holds another."""
         are_named = bool(self.name and name_of(column))
         if are_named and name_key(self.name) != name_key(column.name):
             return None
         if self.is_continuous:
-            return (
-                self
-                if holds_numbers(column) and (are_named or has_many_numbers(column))
-                else None
-            )
+            is_same = holds_numbers(column) and (are_named or has_many_numbers(column))
+            return self if is_same else None
         found = Variable.of_labels(column)
         codes = cells.label_codes(
             pd.Series(found.labels, dtype=object), self.keys, _UNSEEN, UNKNOWN
@@ -220,9 +207,7 @@ def has_many_numbers(column: pd.Series) -> bool:
 
 
 def attribute_type(column: pd.Series, argument: str) -> str:
-    """Bins hide the gaps between codes, so whole numbers are never taken for a quantity
-    unasked.
-    """
+    """Bins would hide gaps between codes, so whole numbers are not binned unasked."""
     if not has_many_numbers(column) or cells.is_written_as_codes(column):
         return "category"
     if cells.has_fractions(column) and not _has_dotted_codes(column):
@@ -238,9 +223,7 @@ def attribute_type(column: pd.Series, argument: str) -> str:
 
 
 def _has_dotted_codes(column: pd.Series) -> bool:
-    """Few values that each recur, such as 1.1 to 9.3, are as likely to be codes as
-    whole numbers are.
-    """
+    """Few fractions that each recur, such as 1.1 to 9.3, may well be codes."""
     return bool(
         column.nunique() <= min(_MOST_CODES, len(column) / _LEAST_ROWS_PER_CODE)
     )
@@ -257,11 +240,9 @@ def _quartiles(values: NDArray[np.float64]) -> list[float]:
 
 
 def _cut_points(kind: ColumnType, column: pd.Series) -> list[float]:
+    given = kind.split(",") if isinstance(kind, str) else kind
     try:
-        points = [
-            float(point)
-            for point in (kind.split(",") if isinstance(kind, str) else kind)
-        ]
+        points = [float(point) for point in given]
     except (TypeError, ValueError):
         points = []
     if not points or not np.isfinite(points).all() or (np.diff(points) <= 0).any():

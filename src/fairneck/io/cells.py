@@ -21,11 +21,11 @@ _GLANCE_CELLS = 100
 # "NA" and "None" are left out: they name real groups (Namibia, no religion).
 MISSING_LABELS = frozenset({"", "?", "n/a", "#n/a", "nan", "null", "<na>"})
 MISSING_VALUES = [*MISSING_LABELS, "na", "none", "nat", "-", "."]
-_PLAIN_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
+PLAIN_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _GROUPED_NUMBER = r"[+-]?[1-9]\d{0,2}(?:[, '\x{2019}\x{a0}\x{202f}]\d{3})+(?:\.\d*)?"
-_IS_PLAIN_NUMBER = re.compile(_PLAIN_NUMBER, re.ASCII).fullmatch
+_IS_PLAIN_NUMBER = re.compile(PLAIN_NUMBER, re.ASCII).fullmatch
 _DIGIT = re.compile(r"\d")
-_TRUTH_VALUES = {"true": "1", "false": "0"}
+TRUTH_VALUES = {"true": "1", "false": "0"}
 # Decimal commas, percentages and accountants' negatives.
 _OTHER_NUMBER = r"[+-]?\d[\d.]*(?:,\d+| ?%|,\d+ ?%|-)|\([\d.,]+\)"
 # With no more distinct cells than these, a column may be the levels of a scale.
@@ -35,6 +35,10 @@ _MOST_ODDLY_SPELT_LEVELS = 10
 _SPOILT_SHARE = 0.02
 _MOST_SPOILT_KINDS = 5
 _MOST_NAMES_SHOWN = 60
+# Up to here, a float holds every whole number.
+EXACT_WHOLE = 2.0**53
+
+Label = bool | int | float | str | None
 
 
 def name_key(name: object) -> str:
@@ -71,12 +75,18 @@ def label_key(value: object) -> str:
     if _IS_PLAIN_NUMBER(text):
         # Adding zero turns -0.0 into 0.0.
         return f"{float(text) + 0:.15g}"
-    return _TRUTH_VALUES.get(text, text)
+    return TRUTH_VALUES.get(text, text)
 
 
 def code_key(value: object) -> str:
     """As `label_key`, but digits stay as they are written: "1.10" is not "1.1"."""
     return name_key(value).rstrip(".")
+
+
+def plain_label(cell: object) -> Label:
+    """The cell in a type of JSON, or else its text."""
+    value = cell.item() if isinstance(cell, np.generic) else cell
+    return value if isinstance(value, Label) else str(value)
 
 
 def factorize(column: pd.Series) -> tuple[NDArray[np.intp], pd.Index]:
@@ -161,12 +171,12 @@ def parse_numbers(column: pd.Series) -> tuple[NDArray[np.float64], NDArray[np.bo
     if plain is not None:
         return plain, np.isinf(plain)
     codes, text = distinct_text(column)
-    text = text.replace(_TRUTH_VALUES)
+    text = text.replace(TRUTH_VALUES)
     text = text.str.replace("\N{MINUS SIGN}", "-")
     text = text.str.replace(r"^(-?)[$€£] ?| ?[$€£]$", r"\1", regex=True)
     ungrouped = text.str.replace(r"[^\d.+-]", "", regex=True)
     text = text.mask(text.str.fullmatch(_GROUPED_NUMBER), ungrouped)
-    readable = text.str.fullmatch(_PLAIN_NUMBER).to_numpy(bool)
+    readable = text.str.fullmatch(PLAIN_NUMBER).to_numpy(bool)
     numbers = text.where(readable).astype("float64[pyarrow]")
     values = numbers.to_numpy(np.float64, na_value=np.nan)
     is_missing = text.isin(MISSING_VALUES).to_numpy(bool)
@@ -243,8 +253,8 @@ def typed_labels(column: pd.Series) -> pd.Series:
         return column
     values, unreadable = parse_numbers(column)
     numbers = pd.Series(values, column.index, name=column.name)
-    # Past 2**53, floats would merge long codes.
-    if unreadable.any() or not numbers.abs().max() < 2**53:
+    # Floats would merge longer codes.
+    if unreadable.any() or not numbers.abs().max() < EXACT_WHOLE:
         return column
     if not has_digits(column):
         return numbers.astype("boolean")

@@ -181,8 +181,7 @@ def _chunks(
             yield from _named(_json_chunks(source, size), dialect)
     elif suffix in _EXCEL_SUFFIXES:
         text = DelimitedText(_sheet_as_text(path, dialect.sheet), dialect.names, "\t")
-        tables = text.tables(size, empty_rows)
-        yield from with_points(tables, dialect.decimal, text.separator)
+        yield from with_points(text.tables(size, empty_rows), dialect.decimal, "\t")
     else:
         with _opened(path, dialect.encoding) as source:
             text = DelimitedText(source, dialect.names, ",;\t|")

@@ -15,11 +15,11 @@ import pyarrow.parquet
 
 from fairneck.errors import InputError
 from fairneck.io.atomic import replacing, writing
+from fairneck.io.cells import PLAIN_NUMBER
 from fairneck.io.parquet import PARQUET_SUFFIXES
 
 _SUFFIXES = (".csv", ".tsv", *PARQUET_SUFFIXES, ".npy")
 _FORMULA = r"\s*[=+\-@]|[\t\r]"
-_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
 
 def check_suffix(path: Path) -> None:
@@ -132,5 +132,6 @@ def _as_text(column: pd.Series) -> pd.Series:
     # Decisions repeat, so their few spellings are looked at first.
     if not text.drop_duplicates().str.match(_FORMULA).any():
         return text
-    is_formula = text.str.match(_FORMULA) & ~text.str.fullmatch(_NUMBER)
+    is_number = text.str.lower().str.fullmatch(PLAIN_NUMBER)
+    is_formula = text.str.match(_FORMULA) & ~is_number
     return text.mask(is_formula, "'" + text)

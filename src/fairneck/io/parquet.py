@@ -26,7 +26,7 @@ _UNNAMED_INDEXES = ("__index_level_", "__null_dask_index__")
 
 @dataclass(frozen=True)
 class Part:
-    """`keys` is one row, of the columns that folders' names give, as in year=2024."""
+    """One file. `keys` is a row of the columns that folders name, as in year=2024."""
 
     path: Path
     keys: pd.DataFrame

@@ -1,5 +1,4 @@
-"""A release with no noise: each row gets one of some centres, which is near to it and
-whose price it can pay."""
+"""A release with no noise: a row gets the centre of least distance plus price."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,9 +12,9 @@ from fairneck.data.schema import Table
 from fairneck.data.variables import Variable
 from fairneck.maths.margins import Floats
 from fairneck.models.features import Features
-from fairneck.models.protocol import Model, Noise
+from fairneck.models.protocol import Model
 from fairneck.models.readout import Basis, Curves, Levels
-from fairneck.models.rule import Pricing
+from fairneck.models.rule import CHUNK_ROWS, LevelEncoder, Pricing
 from fairneck.models.scores import TARGET, Scorer, Scores
 from fairneck.models.sparse_layer import SparseLayer
 
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
     from fairneck.models.export.graph import Graph
     from fairneck.models.export.inputs import GraphTable
 
-# Each row has a worth for every level, so rows go this many at a time.
-_CHUNK_ROWS = 32_768
 # A network's inputs should spread over a few units. The points' whole variance is 1.
 _INPUT_GAIN = 3.0
 
@@ -82,43 +79,25 @@ def network_inputs(scores: Scores) -> NDArray[np.float32]:
 
 
 @dataclass(frozen=True)
-class Codebook:
-    """Z is the row of `values` for the level of the highest worth."""
+class Codebook(LevelEncoder):
+    """Its levels are centres among the `locator`'s points."""
 
     locator: Locator
     pricing: Pricing
     values: NDArray[np.float32]
 
-    decides = False
     reads_sensitive = False
-    hides_scores = False
-
-    @property
-    def n_outputs(self) -> int:
-        return int(self.values.shape[1])
-
-    def apply(self, table: Table, noise: Noise | None = None) -> NDArray[np.float32]:
-        return np.asarray(self.values[self.evidence(table, 0).levels])
 
     def evidence(self, table: Table, seed: int) -> LevelEvidence:
+        # Points are wide, so they are not all held at once.
         levels = np.empty(len(table), dtype=np.intp)
-        for start in range(0, len(table), _CHUNK_ROWS):
-            rows = slice(start, start + _CHUNK_ROWS)
+        for start in range(0, len(table), CHUNK_ROWS):
+            rows = slice(start, start + CHUNK_ROWS)
             levels[rows] = self.evidence_from(self.locator(table.take(rows))).levels
         return LevelEvidence(levels, len(self.values))
 
-    def evidence_from(self, scores: Scores) -> LevelEvidence:
-        levels = np.empty(len(scores[TARGET]), dtype=np.intp)
-        for start in range(0, len(levels), _CHUNK_ROWS):
-            rows = slice(start, start + _CHUNK_ROWS)
-            some = {name: values[rows] for name, values in scores.items()}
-            levels[rows] = self.pricing.worth(some).argmax(axis=1)
-        return LevelEvidence(levels, len(self.values))
-
     def export(self, graph: "Graph", table: "GraphTable") -> str:
-        return self.pricing.export_values(
-            graph, self.locator.export(graph, table), self.values
-        )
+        return self.export_from(graph, self.locator.export(graph, table))
 
 
 def basis_for(model: Model, z: Floats) -> Basis:

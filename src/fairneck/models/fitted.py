@@ -142,10 +142,9 @@ class Fitted:
         table = self.read_unfitted(sample)
         if self.choosing_sketch and self.choosing_sketch.shared_rows(table):
             raise InputError(
-                "Many of these rows are ones that fit kept aside. "
-                "They chose the model, "
-                "and hold more of the small groups, so new figures from them would not "
-                "hold. Bring rows that fit never saw, or read certificate_."
+                "Many of these rows are ones that fit kept aside. They chose the "
+                "model, and hold more of the small groups, so new figures from them "
+                "would not hold. Bring rows that fit never saw, or read certificate_."
             )
         return table
 
@@ -155,9 +154,8 @@ class Fitted:
         if shared := self.sketch.shared_rows(table):
             raise InputError(
                 f"About {shared:,} of these {len(table):,} rows are ones that the "
-                "model was fitted on, so figures "
-                "from them would not hold for new people. Bring rows that fit never "
-                "saw, or read certificate_."
+                "model was fitted on, so figures from them would not hold for new "
+                "people. Bring rows that fit never saw, or read certificate_."
             )
         return table
 
@@ -220,9 +218,8 @@ class Fitted:
         if self.id_column is not None and sample.ids is None:
             raise InputError(
                 "The model was fitted with ids, and a bound needs one row per person. "
-                "Pass ids= (--id); "
-                "if each row is another person, pass ids=range(len(X)) "
-                "(--distinct-people)."
+                "Pass ids= (--id); if each row is another person, pass "
+                "ids=range(len(X)) (--distinct-people)."
             )
         table = self.read_unseen(sample)
         rows = People.shuffled(sample, np.random.default_rng(self.seed + 1)).random_row

@@ -45,12 +45,11 @@ def from_format_1(text: str, arrays: Arrays) -> Json:
             "weights": backbone["weights"],
             "column": column,
         }
-    fitted["painter"] = (
-        _painter(model, fitted["roles"], arrays) if model["type"] == "Encoder" else None
-    )
-    fitted["model"] = {"Encoder": _encoder, "Probe": _probe, "Rule": _rule}[
-        model["type"]
-    ](model, arrays)
+    fitted["painter"] = None
+    if model["type"] == "Encoder":
+        fitted["painter"] = _painter(model, fitted["roles"], arrays)
+    convert = {"Encoder": _encoder, "Probe": _probe, "Rule": _rule}[model["type"]]
+    fitted["model"] = convert(model, arrays)
     if fitted["certificate"] is not None:
         fitted["certificate"] = _certificate(fitted["certificate"], fitted["roles"])
     fitted["certifying_shares"] = []
@@ -151,10 +150,7 @@ def _probe(probe: Json, arrays: Arrays) -> Json:
 
 
 def _rule(rule: Json, arrays: Arrays) -> Json:
-    """Format 1 had prices for each limit's cells, one after another.
-
-    Now they are summed for each score.
-    """
+    """Format 1 listed each limit's prices in turn. Format 2 sums them by score."""
     scores = {score["name"]: score for score in rule["scorer"]["scores"]}
     remaining = arrays[rule["prices"]]
     prices: Arrays = {}
@@ -196,11 +192,8 @@ def _painter(encoder: Json, roles: Json, arrays: Arrays) -> Json | None:
     decoder = stack["shape"]["decoder"]
     if decoder is None or not decoder["image_size"]:
         return None
-    given = (
-        "private"
-        if roles["private"] and not encoder["decodes_given_sensitive"]
-        else "sensitive"
-    )
+    is_private = roles["private"] and not encoder["decodes_given_sensitive"]
+    given = "private" if is_private else "sensitive"
     pseudo_inputs = stack["weights"].get("pseudo_inputs")
     return {
         "record": "painter",
@@ -222,19 +215,14 @@ def _certificate(old: Json, roles: Json) -> Json:
     del old["type"]
     attributes = {}
     for name in old["group_sizes"]:
-        attribute = (name == "attacker_accuracy" and roles["private"]) or roles[
-            "sensitive"
-        ]
-        described = " and ".join(
-            _described(variable) for variable in attribute["variables"]
-        )
-        # That release left out anyone who lacked one of several values.
-        described += (
-            ", combined, where all are known" if len(attribute["variables"]) > 1 else ""
-        )
-        attributes[name] = (
-            f"{described} within each true class" if name == _ODDS else described
-        )
+        is_private = name == "attacker_accuracy" and roles["private"]
+        variables = roles["private" if is_private else "sensitive"]["variables"]
+        attributes[name] = " and ".join(map(_described, variables))
+        if len(variables) > 1:
+            # That release left out anyone who lacked one of several values.
+            attributes[name] += ", combined, where all are known"
+        if name == _ODDS:
+            attributes[name] += " within each true class"
     return old | {
         "record": "certificate",
         "bounds": {name: bound for name, bound in bounds.items() if bound is not None},

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fairneck.data.schema import Table
+from fairneck.data.schema import Table, float_words
 from fairneck.errors import InputError
 from fairneck.maths.ciphers import BLOCK, cmacs, expanded
 from fairneck.models.protocol import Noise
@@ -40,7 +40,7 @@ def noise_by_person(key: bytes, fingerprint: str, ids: pa.Array, table: Table) -
         part = table.take(rows)
         words = part.words()
         if part.sensitive is not None:
-            words = np.hstack([words, Table(part.sensitive, part.codes[:, :0]).words()])
+            words = np.hstack([words, float_words(part.sensitive)])
         return keyed_noise(key, fingerprint, ids[rows], words, width)
 
     return noise
@@ -51,7 +51,7 @@ def noise_by_z(key: bytes, fingerprint: str, ids: pa.Array, z: NDArray[Any]) -> 
 
     It reads nothing of the row, and its AES keys are not those of Z's own noise.
     """
-    words = Table(z.astype(np.float32), np.empty((len(z), 0), np.int32)).words()
+    words = float_words(z.astype(np.float32))
     return lambda rows, width: keyed_noise(
         key, f"{fingerprint} decoder", ids[rows], words[rows], width
     )

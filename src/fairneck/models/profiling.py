@@ -22,8 +22,7 @@ _LEAST_HELD_OUT = 100
 def profile_of(
     fitted: Fitted, sample: Sample, table: Table, people: Rows, held_out: Rows
 ) -> Profile:
-    """`table` is the sample as the schema reads it, and `people` says whose row each
-    is.
+    """`table` is the sample as the schema reads it. `people` has each row's person.
 
     A model is surer of the rows that it was fitted on, so its answers are taken on
     those `held_out`.

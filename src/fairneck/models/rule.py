@@ -3,6 +3,7 @@
 A classifier's levels are its classes. An encoder's are the values of a graded Z.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,9 @@ from fairneck.models.scores import TARGET, Scorer, Scores
 if TYPE_CHECKING:
     from fairneck.models.export.graph import Graph
     from fairneck.models.export.inputs import GraphTable
+
+# Each row has a worth for every level, so rows go this many at a time.
+CHUNK_ROWS = 32_768
 
 
 @dataclass(frozen=True)
@@ -38,9 +42,8 @@ class Pricing:
         """(rows, levels)."""
         worth = scores[TARGET][:, 0] @ self.utility + self.offset
         for name, prices in self.prices.items():
-            worth -= cell_probabilities(scores, name, len(prices)) @ prices.reshape(
-                -1, len(self.offset)
-            )
+            cells = cell_probabilities(scores, name, len(prices))
+            worth -= cells @ prices.reshape(-1, len(self.offset))
         return np.asarray(worth)
 
     def lead(self, scores: Scores, level: int) -> Floats:
@@ -58,13 +61,6 @@ class Pricing:
                     cells = graph("Mul", cells, graph.columns(target, [given]))
                 worth = graph("Sub", worth, graph("MatMul", cells, own))
         return worth
-
-    def export_values(
-        self, graph: "Graph", scores: dict[str, list[str]], values: NDArray[np.float32]
-    ) -> str:
-        """The row of `values` for the level of the highest worth."""
-        level = graph("ArgMax", self.export(graph, scores), axis=1, keepdims=0)
-        return graph("Gather", values.astype(np.float64), level)
 
 
 def cell_probabilities(scores: Scores, name: str, n_classes: int) -> Floats:
@@ -129,20 +125,14 @@ class Rule:
         return decision, self.calibration.export(graph, worth, scores[TARGET][0])
 
 
-@dataclass(frozen=True)
-class GradedEncoder:
+class LevelEncoder(ABC):
     """Z is the row of `values` for the level of the highest worth. It has no noise."""
 
-    scorer: Scorer
     pricing: Pricing
     values: NDArray[np.float32]
 
     decides = False
     hides_scores = False
-
-    @property
-    def reads_sensitive(self) -> bool:
-        return self.scorer.reads_sensitive
 
     @property
     def n_outputs(self) -> int:
@@ -151,15 +141,37 @@ class GradedEncoder:
     def apply(self, table: Table, noise: Noise | None = None) -> NDArray[np.float32]:
         return np.asarray(self.values[self.evidence(table, 0).levels])
 
+    @abstractmethod
+    def evidence(self, table: Table, seed: int) -> LevelEvidence:
+        """Score the rows, and give `evidence_from` those scores."""
+
+    def evidence_from(self, scores: Scores) -> LevelEvidence:
+        levels = np.empty(len(scores[TARGET]), dtype=np.intp)
+        for start in range(0, len(levels), CHUNK_ROWS):
+            rows = slice(start, start + CHUNK_ROWS)
+            some = {name: values[rows] for name, values in scores.items()}
+            levels[rows] = self.pricing.worth(some).argmax(axis=1)
+        return LevelEvidence(levels, len(self.values))
+
+    def export_from(self, graph: "Graph", scores: dict[str, list[str]]) -> str:
+        level = graph("ArgMax", self.pricing.export(graph, scores), axis=1, keepdims=0)
+        return graph("Gather", self.values.astype(np.float64), level)
+
+
+@dataclass(frozen=True)
+class GradedEncoder(LevelEncoder):
+    """Its levels are grades of the target's score."""
+
+    scorer: Scorer
+    pricing: Pricing
+    values: NDArray[np.float32]
+
+    @property
+    def reads_sensitive(self) -> bool:
+        return self.scorer.reads_sensitive
+
     def evidence(self, table: Table, seed: int) -> LevelEvidence:
         return self.evidence_from(self.scorer(table))
 
-    def evidence_from(self, scores: Scores) -> LevelEvidence:
-        return LevelEvidence(
-            self.pricing.worth(scores).argmax(axis=1), len(self.values)
-        )
-
     def export(self, graph: "Graph", table: "GraphTable") -> str:
-        return self.pricing.export_values(
-            graph, self.scorer.export(graph, table), self.values
-        )
+        return self.export_from(graph, self.scorer.export(graph, table))

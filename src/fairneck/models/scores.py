@@ -53,12 +53,8 @@ class Booster:
         self, numbers: NDArray[np.float32], codes: NDArray[np.int32]
     ) -> Floats:
         values = booster_inputs(numbers, codes, self.encodings)
-        raw: Floats = self.bias + self.trees(values)
-        return (
-            raw
-            + linear_inputs(values[:, : len(self.weight)]).astype(np.float64)
-            @ self.weight
-        )
+        linear = linear_inputs(values[:, : len(self.weight)]).astype(np.float64)
+        return np.asarray(self.bias + self.trees(values) + linear @ self.weight)
 
 
 @dataclass(frozen=True)
@@ -148,17 +144,13 @@ class Scorer:
 
     def export(self, graph: "Graph", table: "GraphTable") -> dict[str, list[str]]:
         """Each score's float64 (rows, classes), once for each given class."""
-        from fairneck.models.export.scores import (
-            export_scores,
-        )  # It needs the onnx extra.
+        # It needs the onnx extra.
+        from fairneck.models.export.scores import export_scores
 
         return export_scores(graph, self, table)
 
     def features(self, table: Table) -> NDArray[np.float32]:
-        """The input of a format 1 encoder.
-
-        It is probabilities and log-odds, of about unit scale.
-        """
+        """A format 1 encoder's input: probabilities and log-odds, near unit scale."""
         parts = []
         for score, values in zip(self.scores, self(table).values(), strict=True):
             if not score.is_continuous:

@@ -118,12 +118,12 @@ class Trees:
 
     def _table(self, feature: int) -> "_Table":
         tests = np.nonzero((self.feature == feature) & (self.rules_out > 0))
-        low, high = self.low[tests], self.high[tests]
+        low = self.low[tests]
+        high = self.high[tests]
         edges = np.unique(np.concatenate([low, high, np.full(1, np.inf, np.float32)]))
         # A bin's values all pass the same tests as its upper edge does.
-        bits = ((edges[:, None] > low) & (edges[:, None] <= high)) * self.rules_out[
-            tests
-        ]
+        holds = (edges[:, None] > low) & (edges[:, None] <= high)
+        bits = holds * self.rules_out[tests]
         trees, starts = np.unique(tests[0], return_index=True)
         rules_out = np.zeros((len(edges), len(self.feature)), np.uint16)
         rules_out[:, trees] = np.bitwise_or.reduceat(bits, starts, axis=1)
@@ -132,10 +132,7 @@ class Trees:
 
 @dataclass(frozen=True)
 class _Table:
-    """What one feature's tests rule out, as (bins, trees).
-
-    `edges` are the bins' tops.
-    """
+    """What one feature's tests rule out, as (bins, trees). `edges` top the bins."""
 
     feature: int
     edges: NDArray[np.float32]
@@ -155,13 +152,8 @@ def _in_order(tree: dict[str, list[str]]) -> tuple[list[tuple[Any, ...]], list[i
         first_leaf = len(leaves)
         visit(int(tree["left_child"][node]))
         left_leaves = (1 << len(leaves)) - (1 << first_leaf)
-        tests.append(
-            (
-                int(tree["split_feature"][node]),
-                float(tree["threshold"][node]),
-                left_leaves,
-            )
-        )
+        feature = int(tree["split_feature"][node])
+        tests.append((feature, float(tree["threshold"][node]), left_leaves))
         visit(int(tree["right_child"][node]))
 
     visit(0 if len(tree["leaf_value"]) > 1 else -1)

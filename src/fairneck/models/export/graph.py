@@ -30,10 +30,8 @@ class Graph:
         names = [
             each if isinstance(each, str) else self._constant(each) for each in operands
         ]
-        result, domain = (
-            f"fairneck/{len(self.nodes)}",
-            "ai.onnx.ml" * (operator in _ML_OPERATORS),
-        )
+        result = f"fairneck/{len(self.nodes)}"
+        domain = "ai.onnx.ml" if operator in _ML_OPERATORS else ""
         self.nodes.append(
             helper.make_node(operator, names, [result], domain=domain, **attributes)
         )
@@ -64,11 +62,8 @@ class Graph:
         return self("Unsqueeze", value, [1])
 
     def affine(self, value: str, weight: Any, bias: Any) -> str:
-        return self(
-            "Add",
-            self("MatMul", value, np.asarray(weight, dtype=np.float64)),
-            np.asarray(bias, dtype=np.float64),
-        )
+        product = self("MatMul", value, np.asarray(weight, dtype=np.float64))
+        return self("Add", product, np.asarray(bias, dtype=np.float64))
 
     def filled(self, value: str, filling: float) -> str:
         """A float32 value with `filling` in place of NaN."""
@@ -78,12 +73,8 @@ class Graph:
         small = self("Exp", self("Neg", self("Abs", value)))
         # ONNX has no log1p, and log(1 + x) would round a tiny x away and tie the lowest
         # values.
-        tail = self(
-            "Where",
-            self("Less", small, 1e-8),
-            small,
-            self("Log", self("Add", small, 1.0)),
-        )
+        logarithm = self("Log", self("Add", small, 1.0))
+        tail = self("Where", self("Less", small, 1e-8), small, logarithm)
         return self("Add", self("Max", value, 0.0), tail)
 
     def one_hot(self, codes: str, width: int) -> str:
@@ -98,27 +89,17 @@ class Graph:
         search. So entropy is a required input, and the runtime's numbers are only added
         to it, in case the caller passes a constant.
         """
-        entropy = self(
-            "Div",
-            self.cast(self.input("entropy", np.uint32, 2 * width), np.float64),
-            2.0**32,
-        )
+        words = self.input("entropy", np.uint32, 2 * width)
+        entropy = self("Div", self.cast(words, np.float64), 2.0**32)
         uniforms = []
         for half in np.arange(2 * width).reshape(2, -1):
             # Reshaping refuses entropy for too few rows, which broadcasting would share
             # between them.
             given = self("Reshape", self.columns(entropy, half), self("Shape", like))
-            uniforms.append(
-                self(
-                    "Mod",
-                    self("Add", given, self("RandomUniformLike", like)),
-                    1.0,
-                    fmod=1,
-                )
-            )
-        radius = self(
-            "Sqrt", self("Mul", self("Log", self("Sub", 1.0, uniforms[0])), -2.0)
-        )
+            total = self("Add", given, self("RandomUniformLike", like))
+            uniforms.append(self("Mod", total, 1.0, fmod=1))
+        logarithm = self("Log", self("Sub", 1.0, uniforms[0]))
+        radius = self("Sqrt", self("Mul", logarithm, -2.0))
         return self("Mul", radius, self("Sin", self("Mul", uniforms[1], 2 * np.pi)))
 
     def splice(self, other: onnx.GraphProto) -> str:

@@ -1,13 +1,15 @@
 """The graph's preprocessing: from raw columns or pixels to a `data.schema.Table`."""
 
 from dataclasses import dataclass, field
+from functools import partial, reduce
 
 import numpy as np
 
 from fairneck.data import routing
 from fairneck.data.attributes import Attribute
 from fairneck.data.schema import FARTHEST, Schema
-from fairneck.io.cells import MISSING, MISSING_LABELS, name_key
+from fairneck.data.variables import Variable
+from fairneck.io.cells import MISSING, MISSING_LABELS, TRUTH_VALUES, name_key
 from fairneck.models.export.graph import Graph
 
 
@@ -53,16 +55,10 @@ def read_columns(graph: Graph, schema: Schema, block: str | None = None) -> Grap
         for column in schema.categories
     ]
     if codes:
-        pooled = graph(
-            "Equal",
-            graph.beside(codes),
-            [len(column.categories) for column in schema.categories],
-        )
-        graph.output(
-            "unfamiliar",
-            graph("ReduceSum", graph.cast(pooled, np.int64), [1], keepdims=0),
-            np.int64,
-        )
+        rare_codes = [len(column.categories) for column in schema.categories]
+        is_rare = graph.cast(graph("Equal", graph.beside(codes), rare_codes), np.int64)
+        n_rare = graph("ReduceSum", is_rare, [1], keepdims=0)
+        graph.output("unfamiliar", n_rare, np.int64)
     keys = [name_key(column.name) for column in schema.numbers]
     return GraphTable(numbers, len(used), codes, raw=raw, raw_columns=keys)
 
@@ -72,27 +68,20 @@ def _standardised(graph: Graph, schema: Schema, raw: str) -> str:
     raw = graph("Where", [column.is_rounded for column in schema.numbers], rounded, raw)
     centred = graph("Sub", raw, [column.mean for column in schema.numbers])
     scaled = graph("Div", centred, [column.scale for column in schema.numbers])
+    clipped = graph("Clip", scaled, -FARTHEST, FARTHEST)
     # Clip need not keep NaN, so missing numbers go around it.
-    clipped = graph(
-        "Where",
-        graph("IsNaN", scaled),
-        scaled,
-        graph("Clip", scaled, -FARTHEST, FARTHEST),
-    )
-    return graph.cast(clipped, np.float32)
+    numbers = graph("Where", graph("IsNaN", scaled), scaled, clipped)
+    return graph.cast(numbers, np.float32)
 
 
 def _codes(graph: Graph, name: str, keys: list[str], spellings: dict[str, int]) -> str:
     """ONNX cannot fold case or spacing everywhere, so list the usual spellings."""
     known = {key: code for code, key in enumerate(keys)} | spellings
-    known |= {
-        word: known[key]
-        for word, key in (("true", "1"), ("false", "0"))
-        if key in known and word not in known
-    }
-    known |= (
-        dict.fromkeys(MISSING_LABELS, keys.index(MISSING)) if MISSING in keys else {}
-    )
+    for word, key in TRUTH_VALUES.items():
+        if key in known:
+            known.setdefault(word, known[key])
+    if MISSING in keys:
+        known |= dict.fromkeys(sorted(MISSING_LABELS), keys.index(MISSING))
     table = {
         padding.format(case): code
         for text, code in known.items()
@@ -113,84 +102,56 @@ def read_attribute(graph: Graph, attribute: Attribute) -> list[str]:
     """`Attribute.features`, as float32 parts."""
     parts = []
     for at, variable in enumerate(attribute.variables):
-        name = variable.name or f"sensitive{at}"
+        values = _read_variable(graph, variable, at)
         if variable.is_continuous:
-            centred = graph(
-                "Sub", graph.as_column(graph.input(name, np.float64)), variable.mean
-            )
-            parts.append(
-                graph.filled(
-                    graph.cast(graph("Div", centred, variable.scale), np.float32), 0
-                )
-            )
+            scaled = graph("Div", graph("Sub", values, variable.mean), variable.scale)
+            parts.append(graph.filled(graph.cast(scaled, np.float32), 0))
         else:
-            spellings = {str(label): code for code, label in enumerate(variable.labels)}
-            parts.append(
-                graph.one_hot(
-                    _codes(graph, name, variable.keys, spellings),
-                    len(variable.keys),
-                )
-            )
+            parts.append(graph.one_hot(values, len(variable.keys)))
     return parts
 
 
 def read_groups(graph: Graph, attribute: Attribute) -> list[str]:
     """`Groups.indicators`, as one float32 part."""
-    indicators = None
+    matches = []
     for at, variable in enumerate(attribute.variables):
-        name = variable.name or f"sensitive{at}"
-        n_labels = len(variable.keys)
-        if variable.edges is None:
-            spellings = {str(label): code for code, label in enumerate(variable.labels)}
-            codes = _codes(graph, name, variable.keys, spellings)
-        else:
-            values = graph.as_column(graph.input(name, np.float64))
-            passed = graph.cast(graph("Greater", values, variable.edges), np.int64)
-            codes = graph(
-                "Where",
-                graph("IsNaN", values),
-                n_labels,
-                graph("ReduceSum", passed, [1]),
-            )
+        values = _read_variable(graph, variable, at)
         # Here a value that is not known has the code after the last.
-        wanted = [
-            combination[at] % (n_labels + 1) for combination in attribute.combinations
-        ]
-        matches = graph.cast(graph("Equal", codes, wanted), np.float32)
-        indicators = (
-            matches if indicators is None else graph("Mul", indicators, matches)
-        )
-    return [str(indicators)]
+        unknown = len(variable.keys)
+        if variable.is_continuous:
+            passed = graph.cast(graph("Greater", values, variable.edges), np.int64)
+            bins = graph("ReduceSum", passed, [1])
+            values = graph("Where", graph("IsNaN", values), unknown, bins)
+        wanted = [each[at] % (unknown + 1) for each in attribute.combinations]
+        matches.append(graph.cast(graph("Equal", values, wanted), np.float32))
+    return [reduce(partial(graph, "Mul"), matches)]
+
+
+def _read_variable(graph: Graph, variable: Variable, at: int) -> str:
+    """(rows, 1) of a quantity's numbers, or of labels' codes."""
+    name = variable.name or f"sensitive{at}"
+    if variable.is_continuous:
+        return graph.as_column(graph.input(name, np.float64))
+    spellings = {str(label): code for code, label in enumerate(variable.labels)}
+    return _codes(graph, name, variable.keys, spellings)
 
 
 def fold(graph: Graph, table: GraphTable, n_folds: int) -> str:
-    """`scores.fold_of`, as int64 (rows, 1)."""
-    integers, width = list(table.codes), table.n_numbers + len(table.codes)
+    """The fold that `Table.routes` picks, as int64 (rows, 1)."""
+    integers = list(table.codes)
+    width = table.n_numbers + len(table.codes)
     if table.route is not None:
-        integers, width = [table.route[0]], table.route[1]
+        route, width = table.route
+        integers = [route]
     elif table.numbers is not None:
         most = np.float32(routing.MOST_STEPS)
-        steps = graph(
-            "Floor",
-            graph(
-                "Mul",
-                table.numbers,
-                np.float32(routing.steps_per_unit(table.n_numbers)),
-            ),
-        )
-        steps = graph(
-            "Where",
-            graph("IsNaN", steps),
-            np.float32(0),
-            graph("Add", graph("Clip", steps, -most, most), most + 1),
-        )
+        per_unit = np.float32(routing.steps_per_unit(table.n_numbers))
+        steps = graph("Floor", graph("Mul", table.numbers, per_unit))
+        counted = graph("Add", graph("Clip", steps, -most, most), most + 1)
+        steps = graph("Where", graph("IsNaN", steps), np.float32(0), counted)
         integers.insert(0, graph.cast(steps, np.int64))
-    total = graph(
-        "Mod",
-        graph("MatMul", graph.beside(integers), routing.factors(width)[:, None]),
-        routing.PRIME,
-    )
-    mixed = graph(
-        "Mul", graph("Mod", graph("Add", total, routing.OFFSET), routing.PRIME), total
-    )
-    return graph("Mod", graph("Mod", mixed, routing.PRIME), n_folds)
+    total = graph("MatMul", graph.beside(integers), routing.factors(width)[:, None])
+    total = graph("Mod", total, routing.PRIME)
+    shifted = graph("Mod", graph("Add", total, routing.OFFSET), routing.PRIME)
+    hashed = graph("Mod", graph("Mul", shifted, total), routing.PRIME)
+    return graph("Mod", hashed, n_folds)

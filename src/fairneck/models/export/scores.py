@@ -1,6 +1,7 @@
 """The boosted scores as graph nodes."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -31,12 +32,8 @@ def export_scores(
             raw = export_own_score(graph, score, table)
             result[score.name].append(_linked(graph, score, raw))
             continue
-        for indicators in (
-            np.eye(score.n_given_classes, dtype=np.float32)
-            if score.n_given_classes
-            else [None]
-        ):
-            given = [] if indicators is None else [graph("Add", zeros, indicators)]
+        for indicators in np.eye(max(1, score.n_given_classes), dtype=np.float32):
+            given = [graph("Add", zeros, indicators)] if score.n_given_classes else []
             parts = []
             for at, booster in enumerate(score.boosters):
                 raw = _booster(graph, booster, given + numbers, table.codes, zeros)
@@ -72,97 +69,65 @@ def _booster(
     values = graph.beside(numbers + categories)
     raw = graph("Add", graph.cast(zeros, np.float64), booster.bias)
     if len(booster.weight):
-        linear = graph.cast(
-            graph.columns(values, range(len(booster.weight))), np.float64
-        )
-        linear = graph(
-            "Where",
-            graph("Equal", linear, MISSING_NUMBER),
-            0.0,
-            graph("Clip", linear, -CLIP, CLIP),
-        )
+        linear = graph.columns(values, range(len(booster.weight)))
+        linear = graph.cast(linear, np.float64)
+        is_missing = graph("Equal", linear, MISSING_NUMBER)
+        linear = graph("Where", is_missing, 0.0, graph("Clip", linear, -CLIP, CLIP))
         raw = graph.affine(linear, booster.weight, booster.bias)
     if len(booster.trees.feature):
-        ensemble = _Ensemble()
-        for index in range(len(booster.trees.feature)):
-            ensemble.add_tree(booster.trees, index)
-        trees = graph(
-            "TreeEnsembleRegressor",
-            values,
-            n_targets=booster.trees.n_outputs,
-            **ensemble.lists,
-        )
+        trees = graph("TreeEnsembleRegressor", values, **_ensemble(booster.trees))
         raw = graph("Add", raw, graph.cast(trees, np.float64))
     return raw
 
 
-class _Ensemble:
-    """The attribute lists of ONNX's TreeEnsembleRegressor."""
+def _ensemble(trees: Trees) -> dict[str, Any]:
+    """The attributes of ONNX's TreeEnsembleRegressor."""
+    lists: dict[str, list[Any]] = defaultdict(list)
+    for tree, rules_out in enumerate(trees.rules_out):
+        n_leaves = int(np.count_nonzero(rules_out)) + 1
+        for entries in _nodes(trees, tree, 0, 0, n_leaves):
+            for name, entry in entries.items():
+                lists[name].append(entry)
+    return {"n_targets": trees.n_outputs, **lists}
 
-    def __init__(self) -> None:
-        self.lists: dict[str, list[Any]] = defaultdict(list)
-        self.tree, self.n_nodes = -1, 0
 
-    def add_tree(self, trees: Trees, index: int) -> None:
-        self.tree += 1
-        self.n_nodes = 0
-        self._subtree(
-            trees, index, 0, int(np.count_nonzero(trees.rules_out[index])) + 1
-        )
-
-    def _subtree(self, trees: Trees, index: int, first: int, end: int) -> int:
-        if end - first == 1:
-            return self._leaf(
-                index % trees.n_outputs, float(trees.leaf_value[index, first])
-            )
-        # The top test over these leaves is the one that rules out the longest run from
-        # the first.
-        test = max(
-            at
-            for at in range(first, end - 1)
-            if trees.rules_out[index, at] == (2 << at) - (1 << first)
-        )
-        low, high, feature = (
-            float(trees.low[index, test]),
-            float(trees.high[index, test]),
-            int(trees.feature[index, test]),
-        )
-        node = (
-            self._node("BRANCH_GT", feature, low)
-            if np.isinf(high)
-            else self._node("BRANCH_EQ", feature, (low + high) / 2)
-        )
-        self._link(
-            node,
-            self._subtree(trees, index, test + 1, end),
-            self._subtree(trees, index, first, test + 1),
-        )
-        return node
-
-    def _node(self, mode: str, feature: int, value: float) -> int:
-        entries = {
-            "treeids": self.tree,
-            "nodeids": self.n_nodes,
-            "modes": mode,
-            "featureids": feature,
-            "values": float(value),
+def _nodes(
+    trees: Trees, tree: int, node: int, first: int, end: int
+) -> Iterator[dict[str, Any]]:
+    """The subtree over the leaves from `first` to `end`, numbered from `node` on."""
+    entries = {
+        "nodes_treeids": tree,
+        "nodes_nodeids": node,
+        "nodes_modes": "LEAF",
+        "nodes_featureids": 0,
+        "nodes_values": 0.0,
+        "nodes_truenodeids": 0,
+        "nodes_falsenodeids": 0,
+    }
+    if end - first == 1:
+        yield entries | {
+            "target_treeids": tree,
+            "target_nodeids": node,
+            "target_ids": tree % trees.n_outputs,
+            "target_weights": float(trees.leaf_value[tree, first]),
         }
-        for name, entry in (entries | {"truenodeids": 0, "falsenodeids": 0}).items():
-            self.lists[f"nodes_{name}"].append(entry)
-        self.n_nodes += 1
-        return self.n_nodes - 1
-
-    def _leaf(self, output: int, value: float) -> int:
-        node = self._node("LEAF", 0, 0)
-        for name, entry in {
-            "treeids": self.tree,
-            "nodeids": node,
-            "ids": output,
-            "weights": value,
-        }.items():
-            self.lists[f"target_{name}"].append(entry)
-        return node
-
-    def _link(self, node: int, if_true: int, if_false: int) -> None:
-        self.lists["nodes_truenodeids"][node - self.n_nodes] = if_true
-        self.lists["nodes_falsenodeids"][node - self.n_nodes] = if_false
+        return
+    # The top test over these leaves rules out the longest run from the first.
+    test = max(
+        at
+        for at in range(first, end - 1)
+        if trees.rules_out[tree, at] == (2 << at) - (1 << first)
+    )
+    low = float(trees.low[tree, test])
+    high = float(trees.high[tree, test])
+    # The right branch comes first. A subtree of n leaves has 2n - 1 nodes.
+    left = node + 2 * (end - test - 1)
+    yield entries | {
+        "nodes_modes": "BRANCH_GT" if np.isinf(high) else "BRANCH_EQ",
+        "nodes_featureids": int(trees.feature[tree, test]),
+        "nodes_values": low if np.isinf(high) else (low + high) / 2,
+        "nodes_truenodeids": node + 1,
+        "nodes_falsenodeids": left,
+    }
+    yield from _nodes(trees, tree, node + 1, test + 1, end)
+    yield from _nodes(trees, tree, left, first, test + 1)

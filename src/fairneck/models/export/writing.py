@@ -28,11 +28,7 @@ def write_onnx(fitted: Fitted, path: Path) -> None:
         classes = fitted.classes
         if classes.dtype == object:
             classes = np.array([str(label) for label in classes], dtype=object)
-        graph.output(
-            "label",
-            graph("Gather", classes, decision),
-            classes.dtype,
-        )
+        graph.output("label", graph("Gather", classes, decision), classes.dtype)
         graph.output("probabilities", result, np.float64, model.n_outputs)
     elif fitted.regresses:
         result = graph("Squeeze", model.export(graph, table), [1])

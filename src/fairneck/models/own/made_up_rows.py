@@ -1,10 +1,12 @@
 """Rows that belong to nobody, by which a model file knows the user's estimator."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
+
+from fairneck.io.cells import Label, plain_label
 
 # Two models that agree on this many rows are the same one.
 N_ROWS = 32
@@ -23,7 +25,7 @@ class MadeUpColumn:
 
     name: str
     dtype: str
-    cells: list[bool | int | float | str | None]
+    cells: list[Label]
 
     @classmethod
     def of(cls, column: pd.Series, rng: np.random.Generator) -> Self:
@@ -42,7 +44,7 @@ class MadeUpColumn:
         else:
             # Free text has no common value, and an empty column has none at all.
             picked = ["" if len(known) else None] * N_ROWS
-        return cls(str(column.name), str(column.dtype), list(map(_as_json, picked)))
+        return cls(str(column.name), str(column.dtype), list(map(plain_label, picked)))
 
     def series(self) -> pd.Series:
         return pd.Series(self.cells, name=self.name).astype(self.dtype)
@@ -52,14 +54,9 @@ class MadeUpColumn:
         if not isinstance(column.dtype, pd.CategoricalDtype):
             return pd.concat([column, self.series()[:1]], ignore_index=True)
         # A category such as an interval is kept as its text.
-        by_cell = {_as_json(each): each for each in column.cat.categories}
+        by_cell = {plain_label(each): each for each in column.cat.categories}
         typical = by_cell.get(self.cells[0], self.cells[0])
         if typical is not None and typical not in column.cat.categories:
             column = column.cat.add_categories([typical])
         last = pd.Series([typical], dtype=column.dtype)
         return pd.concat([column, last], ignore_index=True)
-
-
-def _as_json(cell: Any) -> bool | int | float | str | None:
-    cell = cell.item() if isinstance(cell, np.number | np.bool_) else cell
-    return cell if isinstance(cell, int | float | str | None) else str(cell)
