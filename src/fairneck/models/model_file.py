@@ -22,7 +22,8 @@ from fairneck.models.fitted import Fitted, sensitive_input
 from fairneck.models.migration import Arrays, from_format_1
 from fairneck.models.noise import seeded_noise
 from fairneck.models.own.attaching import own_score
-from fairneck.models.records import FileRecord, from_record, to_record
+from fairneck.models.records.conversion import from_record, to_record
+from fairneck.models.records.file import FileRecord
 
 FORMAT_VERSION = 2
 # Far above any backbone, so that a wrong path is refused before it fills the memory.
