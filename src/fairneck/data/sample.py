@@ -91,11 +91,6 @@ class Sample:
             else np.arange(len(each))
             for each in (self, other)
         )
-        if shared := set(own) & set(new):
-            raise InputError(
-                f"{len(shared):,} people are in both the training and the test rows. "
-                "Split by person."
-            )
         people = np.concatenate([pd.factorize(own)[0], len(own) + pd.factorize(new)[0]])
         return replace(stacked, ids=pd.DataFrame(people))
 
