@@ -163,9 +163,14 @@ class Criterion:
         return (figure - self.equal) / (self.apart - self.equal)
 
     @property
+    def is_bounded_above(self) -> bool:
+        """A gap is, and a ratio is bounded below."""
+        return self.apart > self.equal
+
+    @property
     def within(self) -> str:
         """The words before a bound."""
-        return "at most" if self.apart > self.equal else "at least"
+        return "at most" if self.is_bounded_above else "at least"
 
     def strata(self, n_classes: int, favourable: int | None) -> list[int]:
         """The `true_classes`, by number."""
@@ -184,7 +189,19 @@ class Criterion:
         if not self.comparison.is_within_total_variation:
             # A set's ratio lies between the ratios of its levels.
             return alone
-        return events(n_levels, self.compares_sets or not are_decisions)
+        return events(n_levels, self.is_about_sets(are_decisions))
+
+    def is_about_sets(self, are_decisions: bool) -> bool:
+        """A model that is trained on a Z may pick any set of its levels."""
+        return self.compares_sets or not are_decisions
+
+    def has_too_many_sets(self, n_levels: int, are_decisions: bool) -> bool:
+        """If so, the total variation stands for the sets, which cannot all be tried."""
+        return (
+            n_levels > MOST_OUTCOMES_IN_SETS
+            and self.is_about_sets(are_decisions)
+            and self.comparison.is_within_total_variation
+        )
 
     @property
     def needs(self) -> str:
@@ -206,8 +223,7 @@ class Criterion:
             low, high = sorted((self.equal, self.apart))
             raise InputError(
                 f"The limit on {self.name} must be a fraction above {low:g} and below "
-                f"{high:g}, "
-                f"such as {self.figure(0.1):g}, not {limit!r}."
+                f"{high:g}, such as {self.figure(0.1):g}, not {limit!r}."
             )
         return float(limit)
 

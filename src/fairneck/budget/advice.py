@@ -14,8 +14,6 @@ from fairneck.maths.margins import Floats, standard_errors_charged
 _DRAWS = 200
 _MOST_DRAWN_GAPS = 2_000_000
 _RULES_TRIED = 12
-# The rules of a new fit differ from these, so the advice has this much to spare.
-_SPARE = 1.25
 # A rule that only just counts as useful here may not in a new fit.
 _SURELY_USEFUL = 2 * COLLAPSED
 # Prices follow the scored rows' luck, but only as far as x tells the groups apart.
@@ -30,11 +28,8 @@ def refusal(finder: PathFinder, is_signed: bool) -> BudgetError:
     fairest = finder.cautious[0]
     rules = [each.levels for each in finder.cautious]
     for share in np.linspace(0, 1, _RULES_TRIED)[1:]:
-        rules.append(
-            pricer.scored.levels(
-                blend(fairest.pricing, finder.unlimited.pricing, share)
-            )
-        )
+        pricing = blend(fairest.pricing, finder.unlimited.pricing, share)
+        rules.append(pricer.scored.levels(pricing))
     least_gain = _SURELY_USEFUL * finder.gain(finder.unlimited)
     useful = [levels for levels in rules if pricer.gain(levels) >= least_gain]
     limited = [each for each in pricer.constraints if each.criterion in plan.distances]
@@ -49,13 +44,13 @@ def refusal(finder: PathFinder, is_signed: bool) -> BudgetError:
     best = int((needs / distances).max(axis=1).argmin())
     worst = int((needs[best] / distances).argmax())
     constraints = limited[worst]
-    needed = _SPARE * float(needs[best, worst])
+    needed = refusals.SPARE * float(needs[best, worst])
     likely = _likely_shares(constraints, useful[best]) @ constraints.events.T
     gaps = constraints.gaps(likely).max(axis=-1)
     if gaps.max() < distances[worst] / 2 or finder.gain(fairest) >= least_gain:
         return refusals.too_few_rows(plan, constraints.criterion, needed)
     return refusals.missed(
-        plan, constraints.criterion, needed, gaps, True, constraints.view
+        plan, constraints.criterion, needed, gaps, constraints.view, collapsed=True
     )
 
 

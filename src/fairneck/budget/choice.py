@@ -33,9 +33,7 @@ def candidate_history(
     return {
         "candidate_usefulness": np.array(usefulness, dtype=float),
         "candidate_distance": np.array(distances, dtype=float),
-        "candidate_chosen": np.asarray(
-            np.arange(len(distances)) == chosen, dtype=float
-        ),
+        "candidate_chosen": np.eye(len(distances))[chosen],
     }
 
 

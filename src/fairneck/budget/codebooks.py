@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import erf
 
 from fairneck.budget.constraints import Constraints
 from fairneck.budget.located import Candidate, Located, View
@@ -25,12 +26,17 @@ from fairneck.budget.scored import level_sums
 from fairneck.criteria import MOST_OUTCOMES_IN_SETS
 from fairneck.data.pieces import LEAST_PEOPLE
 from fairneck.data.variables import UNKNOWN
-from fairneck.maths.margins import Floats, sampling_margin, standard_errors_charged
+from fairneck.maths.margins import (
+    Floats,
+    inverse_sums,
+    sampling_margin,
+    standard_errors_charged,
+)
 from fairneck.models.codebook import Codebook
 from fairneck.models.rule import Pricing
 
 # More levels would take long to price, and a noisy Z serves where rows allow more.
-MOST_LEVELS = 128
+_MOST_LEVELS = 128
 # A centre that rests on fewer scored rows is mostly their luck.
 _ROWS_PER_LEVEL = 4 * LEAST_PEOPLE
 # The sizes that are tried, as shares of the one at which chance fills the limit.
@@ -93,7 +99,7 @@ def affordable_levels(located: Located) -> float:
     """With so many, chance and the margin alone fill the tightest limit."""
     counts = []
     for view in located.views:
-        room = view.planned_distance - _margins(view, MOST_LEVELS, located.delta)
+        room = view.planned_distance - _margins(view, _MOST_LEVELS, located.delta)
         by_chance = _MEAN_SIZE * np.sqrt(_variances(view)) / 2
         is_pair = ~np.eye(len(room), dtype=bool)
         counts.append(1 + float((room.clip(0) / by_chance)[is_pair].min()) ** 2)
@@ -149,7 +155,7 @@ class _Grower:
         """The numbers of levels to try, in order."""
         located = self.located
         by_rows = len(located.points) / _ROWS_PER_LEVEL
-        most = min(affordable_levels(located), MOST_LEVELS, by_rows)
+        most = min(affordable_levels(located), _MOST_LEVELS, by_rows)
         if not located.has_limits:
             most = max(most, min(MOST_OUTCOMES_IN_SETS, by_rows))
         sizes = {max(2, round(most * share)) for share in _SIZE_SHARES}
@@ -223,7 +229,9 @@ class _Grower:
         constraints = [self._constraints(view, n_levels) for view in views]
         aims = [looseness * self._room(view, state.shares) for view in views]
         start = scale * np.concatenate([each.ravel() for each in state.multipliers])
-        solution = Pricer(located.scored, free, constraints).solve(aims, start, 1)
+        solution = Pricer(located.scored, free, constraints).solve(
+            aims, start, n_rounds=1
+        )
 
         ends = np.cumsum([each.size for each in state.multipliers])[:-1]
         multipliers = [
@@ -339,8 +347,6 @@ class _Grower:
 
     def _foreseen(self, view: View, state: _State) -> Floats:
         """The mean total variation that the certifying rows will show."""
-        from scipy.special import erf  # Slow to load.
-
         n_levels = len(state.centres)
         (rates,) = self._constraints(view, n_levels).rates(state.levels)
         gaps = rates[:, None] - rates
@@ -366,8 +372,8 @@ class _Grower:
 
 def _variances(view: View) -> Floats:
     """Of a gap that the certifying rows show, for each unit of a level's variance."""
-    scored = 1 / view.contrast.sizes[0].clip(1)
-    return np.asarray(view.inverse_sizes + _LUCK_PRICED_IN * (scored[:, None] + scored))
+    scored = inverse_sums(view.contrast.sizes[0].clip(1))
+    return view.inverse_sizes + _LUCK_PRICED_IN * scored
 
 
 def _by_chance(view: View, shares: Floats) -> Floats:

@@ -11,7 +11,7 @@ from fairneck.budget.missing_cells import incomplete_groups
 from fairneck.budget.planning import Plan
 from fairneck.budget.scored import ScoredRows
 from fairneck.certificates.findings import PREDICTIONS
-from fairneck.criteria import MOST_OUTCOMES_IN_SETS, Criterion
+from fairneck.criteria import Criterion
 from fairneck.data.attributes import Attribute, Groups
 from fairneck.data.contrasts import Contrast
 from fairneck.data.problem import Problem
@@ -140,11 +140,7 @@ def _events(
     if plan.purpose.output == PREDICTIONS:
         return np.triu(np.ones((n_levels, n_levels)))[1:], "cut-offs"
     events = criterion.events(n_levels, plan.decides, plan.cohort.roles.favourable)
-    has_too_many_sets = (
-        n_levels > MOST_OUTCOMES_IN_SETS
-        and (criterion.compares_sets or not plan.decides)
-        and criterion.comparison.is_within_total_variation
-    )
+    has_too_many_sets = criterion.has_too_many_sets(n_levels, plan.decides)
     return events.astype(np.float64), "sets" if has_too_many_sets else "events"
 
 

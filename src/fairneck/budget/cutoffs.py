@@ -10,11 +10,15 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fairneck.criteria import Comparison
 from fairneck.data.contrasts import Contrast
-from fairneck.maths.margins import Counts, Floats, chance_of_wider_gap, normal_quantile
+from fairneck.maths.margins import (
+    Counts,
+    Floats,
+    chance_of_wider_gap,
+    hopeless_standard_errors,
+)
 
 # Ties are allowed for among scores in this range, where cuts fall.
 _MIDDLE = (-0.7, 0.7)
@@ -36,15 +40,12 @@ class Cutter:
         tied = np.zeros(len(sizes))
         for group, rows in enumerate(contrast.members()[0]):
             own = scores[rows]
-            counts = np.unique(
-                own[(own > _MIDDLE[0]) & (own < _MIDDLE[1])], return_counts=True
-            )[1]
+            middle = own[(own > _MIDDLE[0]) & (own < _MIDDLE[1])]
+            counts = np.unique(middle, return_counts=True)[1]
             tied[group] = (counts.max(initial=1) - 1) / len(rows) * sizes[group]
         windows = 2 + np.ceil(tied + 2 * np.sqrt(tied)).astype(np.int64)
-        is_sharp = (
-            (windows - 2 <= _MOST_BLUR * np.sqrt(sizes) / 2 + 2) & (windows < sizes)
-        ).all()
-        return cls(sizes, windows) if is_sharp else None
+        is_sharp = windows - 2 <= _MOST_BLUR * np.sqrt(sizes) / 2 + 2
+        return cls(sizes, windows) if (is_sharp & (windows < sizes)).all() else None
 
     def ranks(self, rates: Floats) -> Counts:
         """Where each window begins, for the groups to be picked at these rates."""
@@ -59,7 +60,8 @@ class Cutter:
         variance = rates * (1 - rates) / self.sizes
         errors = np.sqrt(weight**2 * variance[:, None] + variance)
         np.fill_diagonal(errors, 0)
-        likely = weight * rates[:, None] - rates + 0.9 * normal_quantile(delta) * errors
+        margins = hopeless_standard_errors(delta) * errors
+        likely = weight * rates[:, None] - rates + margins
         # Most ranks are far from passing, and this spares them the integral.
         if (likely > gap).any():
             return False
@@ -69,15 +71,12 @@ class Cutter:
         )
         return chance <= delta
 
-    def cuts(
-        self, scores: Floats, contrast: Contrast, ranks: Counts
-    ) -> NDArray[np.float64] | None:
+    def cuts(self, scores: Floats, contrast: Contrast, ranks: Counts) -> Floats | None:
         """Each group's cut, between two scores in its window. None if all tie."""
         cuts = np.empty(len(ranks))
         for group, rows in enumerate(contrast.members()[0]):
-            window = -np.sort(-scores[rows])[
-                ranks[group] - 1 : ranks[group] + self.windows[group]
-            ]
+            falling = -np.sort(-scores[rows])
+            window = falling[ranks[group] - 1 : ranks[group] + self.windows[group]]
             at = int(np.argmax(-np.diff(window)))
             if window[at] - window[at + 1] < 1e-9:
                 return None

@@ -13,12 +13,18 @@ from fairneck.options import Options
 _ROOM_SHARES = np.array([0.3, 0.52, 0.7, 0.86, 1.02])
 # Beside a "lowest" criterion the members differ in that one, and stay safe in the rest.
 _SAFE_SHARE = 0.55
+# Where the margin leaves no room, they aim at shares of this share of the limit.
 _LEAST_ROOM = 0.05
+# About what the test will add for computing the total variation.
 _MONTE_CARLO_MARGIN = 0.002
 # For "lowest", they aim this far beyond what chance alone shows.
 _LOWEST_AIMS = np.array([0.0, 0.04, 0.1, 0.2, 0.4])
 # Variances of extra noise, which fill the steps between the members.
 _BLURS = [1.0, 0.3, 0.1, 0.03, 0.0]
+# Chance fills a room of r margins with about this many times r² values of Z. The cap on
+# what Z says of X is this many nats above that.
+_VALUES_PER_SQUARED_ROOM = 7
+_SPARE_NATS = 1.2
 
 
 def noisy_encoders(located: Located, options: Options) -> list[Candidate]:
@@ -86,4 +92,4 @@ def _capacity(room: float) -> float:
     groups differ in each. Far past this cap no two rows overlap, and the leak term has
     no gradient left.
     """
-    return float(np.log1p(7 * room**2) + 1.2)
+    return float(np.log1p(_VALUES_PER_SQUARED_ROOM * room**2) + _SPARE_NATS)

@@ -1,6 +1,6 @@
 """The levels of a graded Z: how many, what each stands for, and what is released."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -58,9 +58,8 @@ class Grading:
         if values is None:
             decisions = target.argmax(axis=1)
             commonest = np.argsort(-np.bincount(decisions), kind="stable")[:n_levels]
-            levels = np.unique(
-                target[:, commonest].argmax(axis=1), return_inverse=True
-            )[1]
+            likeliest = target[:, commonest].argmax(axis=1)
+            levels = np.unique(likeliest, return_inverse=True)[1]
         for new in range(levels.max() + 1, n_levels):
             spreads = [
                 np.var(points[levels == at], axis=0).sum() * (levels == at).sum()
@@ -72,22 +71,18 @@ class Grading:
             centred = points[rows] - points[rows].mean(axis=0)
             direction = np.linalg.eigh(centred.T @ centred)[1][:, -1]
             levels[rows[centred @ direction > 0]] = new
-        grading = cls(np.tile(target.mean(axis=0), (n_levels, 1)), values).recentred(
-            target, levels
-        )
+        grading = cls(np.tile(target.mean(axis=0), (n_levels, 1)), values)
         for _ in range(_LLOYD_ROUNDS):
-            grading = grading.recentred(
-                target, grading.pricing.worth(scored.sample).argmax(axis=1)
-            )
-        return grading
+            grading = grading.recentred(target, levels)
+            levels = grading.pricing.worth(scored.sample).argmax(axis=1)
+        return grading.recentred(target, levels)
 
     def recentred(self, target: Floats, levels: NDArray[np.intp]) -> Self:
         """A level with no rows stays where it is."""
         sizes = np.bincount(levels, minlength=len(self.centres))[:, None]
         sums = level_sums(target, levels, len(self.centres))
-        return type(self)(
-            np.where(sizes > 0, sums / sizes.clip(1), self.centres), self.values
-        )
+        centres = np.where(sizes > 0, sums / sizes.clip(1), self.centres)
+        return replace(self, centres=centres)
 
     @property
     def pricing(self) -> Pricing:

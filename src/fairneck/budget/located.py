@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from fairneck.budget.boosting import Task, fit_tasks
-from fairneck.budget.planning import Plan
+from fairneck.budget.planning import LOWEST_DISTANCE, Plan
 from fairneck.budget.preserving import Weights, directions
-from fairneck.budget.scored import ScoredRows
+from fairneck.budget.scored import SAMPLE_ROWS, ScoredRows
 from fairneck.criteria import Criterion
 from fairneck.data.contrasts import Contrast
 from fairneck.data.problem import Problem
@@ -18,7 +18,7 @@ from fairneck.data.roles import ColumnTypes, Roles
 from fairneck.data.sample import Rows, Sample
 from fairneck.data.variables import Variable
 from fairneck.errors import InputError
-from fairneck.maths.margins import Floats
+from fairneck.maths.margins import Floats, inverse_sums
 from fairneck.models.codebook import Codebook, Locator, basis_for
 from fairneck.models.gaussian import GaussianEncoder
 from fairneck.models.scores import TARGET
@@ -26,10 +26,6 @@ from fairneck.options import Options
 
 # Each step of a codebook gives all of these rows a worth for every level.
 _MOST_ROWS = 50_000
-# Prices are solved on so many rows, and then corrected on all.
-_SAMPLE_ROWS = 4096
-# For "lowest", Z is as fine as a limit of this much would allow.
-_LOWEST_DISTANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -51,13 +47,12 @@ class View:
 
     @property
     def planned_distance(self) -> float:
-        return self.distance or _LOWEST_DISTANCE
+        return self.distance or LOWEST_DISTANCE
 
     @property
     def inverse_sizes(self) -> Floats:
         """1 / n_a + 1 / n_b of the certifying rows, as (groups, groups)."""
-        inverse = 1 / self.certifying_sizes[0].clip(1)
-        return np.asarray(inverse[:, None] + inverse)
+        return inverse_sums(self.certifying_sizes[0].clip(1))
 
 
 @dataclass(frozen=True)
@@ -106,11 +101,7 @@ class Located:
 
     @classmethod
     def of(
-        cls,
-        plan: Plan,
-        problem: Problem,
-        options: Options,
-        types: ColumnTypes,
+        cls, plan: Plan, problem: Problem, options: Options, types: ColumnTypes
     ) -> Self:
         weights = Weights.of(plan.purpose.preserve, problem)
         seen = problem.seen
@@ -128,9 +119,8 @@ class Located:
             task.name: float(np.sqrt(own / (np.nanvar(truth, axis=0).sum() or 1)))
             for task, truth, own in zip(targets, truths, weights.targets, strict=True)
         }
-        scores = Locator(features, weight, scales, np.zeros(1), scorer)(
-            table, folds[at_seen]
-        )
+        uncentred = Locator(features, weight, scales, np.zeros(1), scorer)
+        scores = uncentred(table, folds[at_seen])
 
         points = scores[TARGET][:, 0]
         parts = [points[:, : weight.shape[1]]]
@@ -157,7 +147,7 @@ class Located:
             scores,
             (outcomes - centre) / unit,
             row_weights / len(rows),
-            {name: values[:_SAMPLE_ROWS] for name, values in scores.items()},
+            {name: values[:SAMPLE_ROWS] for name, values in scores.items()},
             np.full(len(rows), 1 / len(rows)),
         )
         return cls(locator, scored, views, plan.delta)

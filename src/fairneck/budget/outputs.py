@@ -1,6 +1,7 @@
 """What a rule's levels stand for: decisions, grades of a Z, or ranges of a number."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Protocol, Self
@@ -11,7 +12,7 @@ from fairneck.budget import calibrating
 from fairneck.budget.constraints import constraints_of
 from fairneck.budget.levels import Grading, least_share_for, n_levels_for
 from fairneck.budget.paths import PathFinder
-from fairneck.budget.planning import Plan
+from fairneck.budget.planning import LOWEST_DISTANCE, Plan
 from fairneck.budget.pricing import Pricer, Quota
 from fairneck.budget.scored import ScoredRows
 from fairneck.certificates.evidence import LevelEvidence
@@ -20,15 +21,16 @@ from fairneck.criteria import Criterion
 from fairneck.data.problem import Problem
 from fairneck.data.variables import UNKNOWN
 from fairneck.maths.margins import Floats
+from fairneck.models.calibration import Calibration
 from fairneck.models.protocol import Model
 from fairneck.models.regression import Regression
 from fairneck.models.rule import GradedEncoder, Pricing, Rule
 from fairneck.models.scores import TARGET, Scorer, Scores
 
-# With "lowest", Z gets the levels that a limit of this much would leave room for.
-_LOWEST_DISTANCE = 0.1
 # Prices move rows between levels, so the levels' centres follow this many times.
 _RECENTRINGS = 2
+# They follow a rule that is about as near to the margin as the chosen one will be.
+_RECENTRING_CLEARANCE = 0.5
 # Inside a range, prices cannot hold the gap. So a range has about as many of the people
 # as the limit allows a gap, for which there are from 16 to 32.
 _RANGES = (16, 32)
@@ -106,13 +108,16 @@ class Decisions:
         return LevelEvidence(levels, len(pricing.offset), are_decisions=True)
 
     def model(self, pricing: Pricing) -> Rule:
-        given = (self.scored, pricing, self.plan.purpose.is_moved)
+        fit: Callable[[ScoredRows, Pricing, bool], Calibration]
         if any(each.role == "private" for each in self.plan.budget.criteria):
-            return Rule(
-                self.scorer, pricing, calibrating.by_decision(*given), self.free
-            )
-        fit = calibrating.curve if len(pricing.offset) == 2 else calibrating.tempering
-        return Rule(self.scorer, pricing, fit(*given), self.free)
+            # Finer probabilities would give the attribute away.
+            fit = calibrating.by_decision
+        elif len(pricing.offset) == 2:
+            fit = calibrating.curve
+        else:
+            fit = calibrating.tempering
+        calibration = fit(self.scored, pricing, self.plan.purpose.is_moved)
+        return Rule(self.scorer, pricing, calibration, self.free)
 
 
 def _threshold(leads: Floats, shares: Floats, rate: float) -> float:
@@ -144,18 +149,16 @@ class Grades:
     ) -> Self:
         values = _standardised_values(problem, scorer)
         n_classes = scorer.scores[0].width if values is None else 2
-        rooms = {
-            each: _room(plan, problem, each)
-            for each in plan.limits or plan.budget.criteria
-        }
-        n_levels = n_levels_for(min(rooms.values()), n_classes)
+        tested = plan.limits or plan.budget.criteria
+        room = min(_room(plan, problem, each) for each in tested)
+        n_levels = n_levels_for(room, n_classes)
         # A ratio is tested on each level, so each needs its share of the people.
-        least_share = max(
+        least_shares = [
             least_share_for(_room(plan, problem, each))
-            if not each.comparison.is_within_total_variation
-            else 0
             for each in plan.budget.criteria
-        )
+            if not each.comparison.is_within_total_variation
+        ]
+        least_share = max(least_shares, default=0)
         if least_share:
             n_levels = min(n_levels, max(2, int(1 / least_share)))
         grading = Grading.fit(scored, n_levels, values)
@@ -165,8 +168,8 @@ class Grades:
                 cls(scorer, scored, grading, quota, width), plan, problem, scored
             )
             if finder.pricer.constraints:
-                levels = finder.at_clearance(0.5, finder.unlimited).levels
-                grading = grading.recentred(scored.scores[TARGET][:, 0], levels)
+                rule = finder.at_clearance(_RECENTRING_CLEARANCE, finder.unlimited)
+                grading = grading.recentred(scored.scores[TARGET][:, 0], rule.levels)
         return cls(scorer, scored, grading, quota, width)
 
     @property
@@ -196,9 +199,7 @@ def _room(plan: Plan, problem: Problem, criterion: Criterion) -> float:
     for view in range(len(plan.cohort.contrasts[criterion].views)):
         sizes = plan.sizes(criterion, problem.shares, view).clip(1e-3)
         variances.append((1 / np.sort(sizes)[:, :2]).sum(axis=1).max())
-    return float(
-        plan.distances.get(criterion, _LOWEST_DISTANCE) / np.sqrt(max(variances))
-    )
+    return plan.distances.get(criterion, LOWEST_DISTANCE) / math.sqrt(max(variances))
 
 
 @dataclass(frozen=True)
@@ -218,7 +219,7 @@ class Ranges:
     ) -> Self:
         values, mean, scale = _number_of(problem, scorer)
         numbers = (scored.sample[TARGET][:, 0] @ values)[:, 0]
-        tightest = min(plan.distances.values(), default=_LOWEST_DISTANCE)
+        tightest = min(plan.distances.values(), default=LOWEST_DISTANCE)
         centres = _centres(numbers, int(np.clip(1 / tightest, *_RANGES)))
         # Answers stay among the classes' values, or near those that were ever given.
         ends = values if len(values) > 1 else scored.scores[TARGET]

@@ -25,6 +25,8 @@ from fairneck.models.own.sources import OwnEstimator, agree, columns_named
 
 # Under this many people, a model of two thirds of them is too unlike that of all.
 _SMALL_TABLE = 10_000
+# The made-up rows follow the columns of about this many people.
+_DESCRIBED_PEOPLE = 2000
 _METHODS = ("predict_proba", "decision_function", "predict")
 # How `withheld_columns` ends its reasons.
 _SENSITIVE = "a sensitive attribute"
@@ -46,7 +48,8 @@ def fit_estimator(
     ]
     names = [column.name for column in columns if column not in withheld]
     X = columns_named(problem.cohort.sample.X, names, problem.schema)
-    seen = X.take(problem.seen.one_each[:: 1 + len(problem.seen.one_each) // 2000])
+    people = problem.seen.one_each
+    seen = X.take(people[:: 1 + len(people) // _DESCRIBED_PEOPLE])
     rng = np.random.default_rng(seed)
     blank = OwnEstimator(
         type(inner).__name__,
@@ -185,13 +188,10 @@ def _train(
     assert sample.y is not None
     y = sample.y.iloc[:, 0]
     codes = target.codes(y)
-    # XGBoost takes no other labels.
-    has_codes = not target.is_continuous and (
-        blank.method == "predict"
-        or any(
-            type(each).__module__.startswith("xgboost") for each in _parts(estimator)
-        )
-    )
+    # A regressor needs numbers, and XGBoost takes no labels but the classes' places.
+    modules = [type(each).__module__ for each in _parts(estimator)]
+    is_xgboost = any(name.startswith("xgboost") for name in modules)
+    has_codes = not target.is_continuous and (blank.method == "predict" or is_xgboost)
     labels: NDArray[Any] = codes
     if target.is_continuous:
         labels = read_numbers(y)

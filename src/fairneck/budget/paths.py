@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from fairneck.budget.constraints import Constraints
-from fairneck.budget.planning import Plan
+from fairneck.budget.planning import STILL_USEFUL, Plan
 from fairneck.budget.pricing import Pricer, Solution
 from fairneck.maths.margins import Floats, sampling_margin, standard_errors_charged
 from fairneck.models.rule import Pricing
@@ -21,14 +21,17 @@ from fairneck.models.rule import Pricing
 # are past it, since the certifying rows may well look fairer than the scored ones.
 # To clear more than the first would not be safer, and can force an unsteady rule.
 _CLEARANCES = (8.0, 5.0, 2.0, 0.5, -1.0, -3.0)
+# Testing may begin at the fairest of those anchors, and at the two around the margin.
+_STARTING_ANCHORS = (0, 3, 4)
+# Beside a "lowest" criterion, the limits keep this clear while its share is settled.
+_LOWEST_CLEARANCE = 2.0
 # For "lowest", the shares of the unlimited rule's gap that are tried.
 _LOWEST_SHARES = (0.0, 0.1, 0.2, 0.35, 0.5, 0.75)
-# "lowest" takes the fairest rule that keeps this share of the unlimited rule's gain.
-_STILL_USEFUL = 0.5
-# It closes no gap to under this many of its standard errors.
+# "lowest" closes no gap to under this many of its standard errors.
 _LOWEST_CHANCE = 1.0
 # A cautious anchor moves all but this share of the rows to the commonest level.
 _CAUTIOUS_SHARES = (0.75, 0.5, 0.3, 0.15)
+# If it leaves under this share of those, its bonus is halved, at most so many times.
 _LEAST_KEPT = 0.7
 _MOST_HALVINGS = 4
 # Caution is needless if the limit leaves this many standard errors beyond the margin.
@@ -66,12 +69,10 @@ class Path:
         return len(self.places)
 
     def pricing(self, candidate: int) -> Pricing:
-        first, second, share = self._between(candidate)
-        return blend(self.anchors[first].pricing, self.anchors[second].pricing, share)
-
-    def _between(self, candidate: int) -> tuple[int, int, float]:
         place = float(self.places[candidate])
-        return math.floor(place), math.ceil(place), place % 1
+        first = self.anchors[math.floor(place)]
+        second = self.anchors[math.ceil(place)]
+        return blend(first.pricing, second.pricing, place % 1)
 
 
 def blend(first: Pricing, second: Pricing, share: float) -> Pricing:
@@ -102,8 +103,9 @@ class PathFinder:
     def at_clearance(
         self, clearance: float, start: Solution, pricer: Pricer | None = None
     ) -> Solution:
+        """The best rule that keeps so many standard errors clear of every margin."""
         aims = [
-            self._aims(at, start.rates[at], clearance) for at in range(len(start.rates))
+            self._aims(at, rates, clearance) for at, rates in enumerate(start.rates)
         ]
         return (pricer or self.pricer).solve(aims, start.multipliers)
 
@@ -112,13 +114,11 @@ class PathFinder:
     ) -> tuple["PathFinder", list[Solution]]:
         """With the fairest share that is still useful, and the rules it tried."""
         tried = [self.unlimited]
+        least_gain = STILL_USEFUL * self.gain(self.unlimited)
         for share in _LOWEST_SHARES:
             finder = replace(self, lowest_share=share)
-            tried.append(finder.at_clearance(_CLEARANCES[2], tried[-1]))
-            is_useful = self.gain(tried[-1]) >= _STILL_USEFUL * self.gain(
-                self.unlimited
-            )
-            if is_useful and is_allowed(tried[-1].pricing):
+            tried.append(finder.at_clearance(_LOWEST_CLEARANCE, tried[-1]))
+            if self.gain(tried[-1]) >= least_gain and is_allowed(tried[-1].pricing):
                 return finder, tried[1:]
         return replace(self, lowest_share=1), [*tried[1:], self.unlimited]
 
@@ -184,12 +184,11 @@ class PathFinder:
             kept = self.lowest_share * constraints.gaps(self.unlimited.rates[at]).max()
             return np.broadcast_to(np.maximum(kept, chance), scored_errors.shape)
         errors = constraints.errors(rates, constraints.certifying_sizes)
-        margins = standard_errors_charged(self.plan.delta) * errors
+        delta = self.plan.delta
+        margins = standard_errors_charged(delta) * errors
         if constraints.stands_for == "cut-offs":
             sizes = constraints.certifying_sizes.clip(1)
-            margins = np.stack(
-                [sampling_margin(each, self.plan.delta) for each in sizes]
-            )
+            margins = np.stack([sampling_margin(each, delta) for each in sizes])
             margins = margins[..., None]
         spare = clearance * np.hypot(errors, scored_errors)
         aims = (distance - margins - spare).clip(0, 1)
@@ -211,6 +210,7 @@ class PathFinder:
 
     @cached_property
     def _by_clearance(self) -> list[Solution]:
+        """The fairest first. Each is solved from the bolder one after it."""
         anchors = [self.unlimited]
         for clearance in reversed(_CLEARANCES):
             anchors.append(self.at_clearance(clearance, anchors[-1]))
@@ -227,8 +227,7 @@ class PathFinder:
         steps = [_STEPS_FAR_FROM_THE_LIMIT] * len(cautious) + self._steps(anchors)
         steps[len(cautious)] = min(steps[len(cautious)], _STEPS_FAR_FROM_THE_LIMIT)
         firsts = np.cumsum([0, *steps])
-        # Besides the safest: the fairest, and the two that are on the margin.
-        starts = [0, *firsts[len(cautious) + np.array([0, 3, 4])].tolist()]
+        starts = [0, *(int(firsts[len(cautious) + at]) for at in _STARTING_ANCHORS)]
         if cautious:
             # The most cautious rules keep little, and only stand by.
             starts = [int(firsts[1]), *starts[:3]]
@@ -259,17 +258,19 @@ class PathFinder:
             )
         error = distance / self._room(middle)
         reach = min(max(_SIGNED_REACH * error, distance + error), _MOST_REACH)
-        anchors = [middle]
+        anchors = []
+        anchor = middle
         for gap in np.linspace(-reach, reach, _SIGNED_ANCHORS):
-            anchors.append(
-                pricer.solve([_pinned(constraints, gap)], anchors[-1].multipliers)
-            )
-        gaps = np.array(
-            [constraints.gaps(each.rates[0])[0, 0, 1, 0] for each in anchors[1:]]
-        )
-        if min(-gaps[0], gaps[-1]) < reach / 2:
+            anchor = pricer.solve([_pinned(constraints, gap)], anchor.multipliers)
+            anchors.append(anchor)
+        if min(-self._lead(anchors[0]), self._lead(anchors[-1])) < reach / 2:
             return None
-        return Path(anchors[1:], _places(self._steps(anchors[1:])), [0], is_signed=True)
+        return Path(anchors, _places(self._steps(anchors)), [0], is_signed=True)
+
+    def _lead(self, solution: Solution) -> float:
+        """Of the first of two groups over the second, in the one gap."""
+        (constraints,) = self.pricer.constraints
+        return float(constraints.gaps(solution.rates[0])[0, 0, 1, 0])
 
     def signed_shares(self, path: Path) -> tuple[float, float]:
         """The error's shares for "the first group is not far ahead", and the second.
@@ -277,10 +278,9 @@ class PathFinder:
         Most goes to the group that is ahead with no limit, since that test decides how
         useful the rule is. A limit with little room needs both as wide as can be.
         """
-        (constraints,) = self.pricer.constraints
         room = self._room(path.anchors[len(path.anchors) // 2])
         main = _MAIN_SHARE if room > _UNEVEN_ROOM else 0.5
-        is_first_ahead = constraints.gaps(self.unlimited.rates[0])[0, 0, 1, 0] > 0
+        is_first_ahead = self._lead(self.unlimited) > 0
         return (main, 1 - main) if is_first_ahead else (1 - main, main)
 
     def _steps(self, anchors: list[Solution]) -> list[int]:
@@ -288,19 +288,13 @@ class PathFinder:
         steps = []
         for first, second in pairwise(anchors):
             change = max(
-                self._change(each, *rates)
+                _change(each, *rates)
                 for each, *rates in zip(
                     self.pricer.constraints, first.rates, second.rates, strict=True
                 )
             )
             steps.append(min(math.ceil(change / _STEP), _MOST_STEPS))
         return steps
-
-    def _change(self, constraints: Constraints, first: Floats, second: Floats) -> float:
-        change = abs(constraints.gaps(second) - constraints.gaps(first))
-        return float(
-            (change / constraints.errors(first, constraints.certifying_sizes)).max()
-        )
 
 
 def _pinned(constraints: Constraints, gap: float) -> Floats:
@@ -312,10 +306,13 @@ def _pinned(constraints: Constraints, gap: float) -> Floats:
     return (aims if gap > 0 else aims.T).reshape(constraints.shape)
 
 
+def _change(constraints: Constraints, first: Floats, second: Floats) -> float:
+    """The most that a gap moves between two sets of rates, in standard errors."""
+    change = abs(constraints.gaps(second) - constraints.gaps(first))
+    errors = constraints.errors(first, constraints.certifying_sizes)
+    return float((change / errors).max())
+
+
 def _places(steps: list[int]) -> Floats:
-    return np.concatenate(
-        [
-            *(at + np.arange(count) / max(1, count) for at, count in enumerate(steps)),
-            [len(steps)],
-        ]
-    )
+    between = [at + np.arange(count) / max(1, count) for at, count in enumerate(steps)]
+    return np.concatenate([*between, [len(steps)]])

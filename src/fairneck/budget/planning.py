@@ -11,9 +11,9 @@ from fairneck.budget.missing_cells import class_shares
 from fairneck.budget.purpose import Purpose
 from fairneck.certificates.cutoffs import why_not_for_cutoffs
 from fairneck.certificates.evidence import channel_margins
-from fairneck.certificates.findings import DECISIONS, PREDICTIONS
-from fairneck.criteria import CRITERIA, Criterion
-from fairneck.data.contrasts import Contrast
+from fairneck.certificates.findings import DECISIONS, PREDICTIONS, Evidence
+from fairneck.criteria import CRITERIA, Criterion, Pairs
+from fairneck.data.contrasts import Contrast, Contrasts
 from fairneck.data.problem import MOST_CERTIFYING, Cohort, Shares
 from fairneck.errors import InputError
 from fairneck.maths.margins import Floats, standard_errors_charged
@@ -37,6 +37,10 @@ _MOST_SHARE_FOR_LEVELS = 0.4
 # Beyond two groups no path runs both ways, so a group's own rows must aim the rule too.
 _MOST_SHARE_OF_MANY = 0.65
 _SHARES_TRIED = 40
+# With "lowest", an output is as fine as a limit of this much would leave room for.
+LOWEST_DISTANCE = 0.1
+# "lowest" takes the fairest candidate with this share of the best one's usefulness.
+STILL_USEFUL = 0.5
 
 
 @dataclass(frozen=True)
@@ -71,8 +75,8 @@ class Plan:
                 f"{subject} is not for a regressor, as {reason}. Limit "
                 "demographic_parity, or use FairClassifier."
             )
-        is_guessed = self.decides and criterion.is_about_favourable
-        if contrast is None or (is_guessed and contrast.favourable is None):
+        needs_favourable = self.decides and criterion.is_about_favourable
+        if contrast is None or (needs_favourable and contrast.favourable is None):
             raise InputError(
                 f"{subject} needs {criterion.needs}. {criterion.how_to_give}."
             )
@@ -121,6 +125,20 @@ class Plan:
             for criterion, distance in self.distances.items()
         )
 
+    def is_shown_by(
+        self,
+        evidence: Evidence,
+        contrasts: Contrasts,
+        error: float,
+        pairs: Pairs = None,
+    ) -> bool:
+        """Each test gets the whole `error`, since all of them must pass."""
+        return all(
+            evidence.shows(criterion, view, error, distance, pairs)
+            for criterion, distance in self.distances.items()
+            for view in contrasts[criterion].views
+        )
+
     def certifying_shares(self, learns_target: bool = True) -> Shares:
         """They depend on the groups' sizes and the pilot rows alone.
 
@@ -144,9 +162,9 @@ class Plan:
             room += _ROOM_FOR_CUTOFFS
         # Once the groups that set the margin give all they may, more rows buy nothing.
         most_room = self.room(self.spread_over_groups(MOST_CERTIFYING))
+        is_graded = not (self.decides or self.is_release)
         for total in np.geomspace(least, MOST_CERTIFYING, _SHARES_TRIED):
             shares = self.spread_over_groups(float(total))
-            is_graded = not (self.decides or self.is_release)
             wants_levels = is_graded and total < _MOST_SHARE_FOR_LEVELS
             wanted = max(room, _ROOM_FOR_LEVELS) if wants_levels else room
             if self.room(shares) >= min(wanted, most_room):
@@ -222,14 +240,13 @@ class Plan:
         given. With two attributes, the test of one could not take the other as given.
         """
         pilot = view.take(self.cohort.pilot)
-        pooled = pilot.sizes.sum(axis=1, keepdims=True) / max(
-            1, pilot.groups.sizes.sum()
-        )
+        n_known = max(1, pilot.groups.sizes.sum())
+        pooled = pilot.sizes.sum(axis=1, keepdims=True) / n_known
+        # Each group's mix of classes, with one more person who is like everyone.
         mix = (pilot.sizes + pooled) / (pilot.groups.sizes + 1)
         if self._has_one_attribute:
-            return np.asarray(
-                mix * view.groups.take(self.cohort.people.random_row).sizes
-            )
+            everyone = view.groups.take(self.cohort.people.random_row)
+            return np.asarray(mix * everyone.sizes)
         scale = len(self.cohort.people) / len(self.cohort.pilot)
         return np.asarray(mix * scale * pilot.groups.sizes.clip(0.5))
 

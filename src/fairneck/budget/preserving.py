@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
 
 from fairneck.data.problem import Problem
 from fairneck.data.schema import Schema, Table
@@ -34,6 +35,7 @@ _SHARE_OF_THE_REST = 0.25
 _WEIGHT_OF_PREDICTIONS = 0.5
 # For itself, a column weighs this much, plus the share of it that the others explain.
 _WEIGHT_OF_A_LONE_COLUMN = 0.3
+# A column of which the others explain this share has the weight 1.
 _USUAL_SHARED = 0.4
 # Much of a category's variance is in one spike, such as "Private", which says little.
 _WEIGHT_OF_A_CATEGORY = 0.15
@@ -154,9 +156,8 @@ def directions(
     values *= scales
 
     n_directions = min(_DIRECTIONS, *values.shape)
-    is_compared = 1 < len(spans) <= _MOST_COMPARED_COLUMNS and len(scales) <= min(
-        _MOST_COMPARED_VALUES, n_rows / 2
-    )
+    is_narrow = len(scales) <= min(_MOST_COMPARED_VALUES, n_rows / 2)
+    is_compared = is_narrow and 1 < len(spans) <= _MOST_COMPARED_COLUMNS
     if is_compared and not weights.is_named:
         covariance = values.T.astype(np.float64) @ values / n_rows
         categories = {column.name for column in schema.categories}
@@ -177,8 +178,6 @@ def _mixing(
     A number is a blend of its value and its rank, so that a long tail does not take all
     the room. It has a second value for its gaps. A category has one for each class.
     """
-    from scipy.sparse import coo_array  # Slow to load.
-
     entries: list[tuple[int, int, float]] = []
     spans = {}
     width = 0

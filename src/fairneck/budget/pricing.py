@@ -5,7 +5,7 @@ the level of the highest expected utility, less a price for each cell that the r
 likely to be in. The prices are the Lagrange multipliers of the limits.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +25,10 @@ _ERRORS_PER_PRICE = 0.3
 # The dual is that of a softened rule. This is its temperature, as a share of the usual
 # lead of a row's best level over its second.
 _SOFTNESS = 0.03
+# Where scores crowd together, only a sharper rule resembles the real one. So after this
+# many rounds, each round divides the temperature by this.
+_SOFT_ROUNDS = 3
+_SHARPENING = 3
 _ROUNDS = 8
 _EVALUATIONS_PER_ROUND = 50
 # In standard errors of the scored rows. The path between solutions is finer still.
@@ -138,11 +142,12 @@ class Pricer:
                 best = current
             if miss < 1 or attempt == n_rounds:
                 break
-            # Where scores crowd together, only a sharper rule resembles the real one.
-            temperature = self._temperature / 3 ** max(0, attempt - 3)
+            sharpness = _SHARPENING ** max(0, attempt - _SOFT_ROUNDS)
+            temperature = self._temperature / sharpness
+            # The dual sees the scores alone, so its aims move by what they get wrong.
             foreseen = self._softened(current.multipliers, boundaries, temperature)[1]
-            corrected = _Boundaries(
-                boundaries.weights, boundaries.allowed - sides + foreseen
+            corrected = replace(
+                boundaries, allowed=boundaries.allowed - sides + foreseen
             )
             found = minimize(
                 self._dual,
@@ -266,7 +271,6 @@ def _ridge(constraints: Constraints) -> Floats:
     smaller = np.minimum(sizes[:, :, None], sizes[:, None])[..., None]
     errors = 0.5 / np.sqrt(smaller)
     # A price is a multiplier over its cell's share of the rows.
-    ridge = (
-        _ERRORS_PER_PRICE * errors * len(constraints.contrast.groups.codes) / smaller
-    )
+    n_rows = len(constraints.contrast.groups.codes)
+    ridge = _ERRORS_PER_PRICE * errors * n_rows / smaller
     return np.broadcast_to(ridge.clip(_RIDGE), constraints.shape)

@@ -7,6 +7,7 @@ import numpy as np
 from fairneck.budget.planning import Plan
 from fairneck.budget.regrouping import other_groupings
 from fairneck.certificates.certificate import round_outward
+from fairneck.certificates.verdict import round_rows_up
 from fairneck.criteria import Criterion
 from fairneck.data.problem import Shares
 from fairneck.errors import BudgetError
@@ -21,6 +22,8 @@ _LEAST_ROOM_FOR_RELEASE = 1.1
 _RULE_OF_THREE = 3
 # After a refusal by bad luck, the advice is still to ask for this much more.
 _LEAST_STEP = 1.15
+# A new fit has other candidates and other certifying rows, so advice leaves this room.
+SPARE = 1.25
 
 
 def refuse_if_hopeless(plan: Plan, shares: Shares) -> None:
@@ -69,12 +72,13 @@ def too_few_rows(plan: Plan, criterion: Criterion, needed: float) -> BudgetError
 
     distance = plan.distances[criterion]
     needed = max(needed, _LEAST_STEP * distance)
-    rows_needed = _rounded(len(people) * (needed / distance) ** 2)
+    rows_needed = round_rows_up(len(people) * (needed / distance) ** 2)
     tightest, allowed = _advise_limit(criterion, needed)
-    unit = "rows" if len(people) == len(plan.cohort.sample) else "people"
-    repeats = (
-        "" if unit == "rows" else " Copies and further rows of a person count once."
-    )
+    unit = "rows"
+    repeats = ""
+    if len(people) < len(plan.cohort.sample):
+        unit = "people"
+        repeats = " Copies and further rows of a person count once."
     return BudgetError(
         f"{opening} The obstacle is the group {obstacle}, with {size:,} of "
         f"{len(people):,} {unit}.{repeats} "
@@ -94,8 +98,8 @@ def missed(
     criterion: Criterion,
     needed: float,
     gaps: Floats,
+    view: int,
     collapsed: bool,
-    view: int = 0,
 ) -> BudgetError:
     """The useful candidates are too far apart, however many rows there are.
 
@@ -148,12 +152,5 @@ def _advise_limit(criterion: Criterion, distance: float) -> tuple[float, str]:
     if distance >= 1:
         return math.nan, "They allow no useful limit."
     tightest = round_outward(criterion, criterion.figure(distance))
-    return float(
-        tightest
-    ), f"The tightest limit that these rows allow is about {tightest}."
-
-
-def _rounded(n_rows: float) -> int:
-    """Up, to two digits."""
-    step: int = 10 ** max(0, int(math.log10(n_rows)) - 1)
-    return math.ceil(n_rows / step) * step
+    sentence = f"The tightest limit that these rows allow is about {tightest}."
+    return float(tightest), sentence

@@ -20,7 +20,7 @@ from fairneck.budget.choice import (
 )
 from fairneck.budget.codebooks import affordable_levels, codebooks
 from fairneck.budget.located import Candidate, Located, View
-from fairneck.budget.planning import Plan
+from fairneck.budget.planning import STILL_USEFUL, Plan
 from fairneck.budget.sequences import fallback_test, shared_among
 from fairneck.certificates.certificate import Certificate
 from fairneck.certificates.findings import Evidence
@@ -34,14 +34,10 @@ from fairneck.options import Options
 
 # A candidate that explains less than this share of what is to be kept has collapsed.
 _COLLAPSED = 0.005
-# "lowest" takes the fairest candidate with this share of the best one's usefulness.
-_STILL_USEFUL = 0.5
 # A second test starts at the last candidate that is foreseen to leave this much spare.
 _SECOND_START = 0.9
 # If nothing is learned from fewer people than this, their number is the cause.
 _FEW_PEOPLE = 100
-# A new fit has other candidates and other certifying rows.
-_SPARE = 1.25
 # Prices have done their work if a codebook of this share of the levels that chance
 # allows is foreseen to pass.
 _ENOUGH_LEVELS = 0.4
@@ -50,10 +46,7 @@ _MANY_LEVELS = 12
 
 
 def search_release(
-    plan: Plan,
-    problem: Problem,
-    options: Options,
-    types: ColumnTypes,
+    plan: Plan, problem: Problem, options: Options, types: ColumnTypes
 ) -> Choice:
     located = Located.of(plan, problem, options, types)
     # The products are thin, and handing them to threads costs more than they take.
@@ -118,11 +111,7 @@ class _Search:
 
         def passes(at: int, error: float) -> bool:
             evidence[at] = self._held_out(path[at])
-            return all(
-                evidence[at].shows(criterion, view, error, distance)
-                for criterion, distance in self.plan.distances.items()
-                for view in self._certifying[criterion].views
-            )
+            return self.plan.is_shown_by(evidence[at], self._certifying, error)
 
         likely = [at for at, each in enumerate(path) if self._use(each) < _SECOND_START]
         errors = shared_among(sorted({0, *likely[-1:]}), self.plan.delta)
@@ -151,7 +140,7 @@ class _Search:
         for candidate in ordered:
             if not path or candidate.usefulness > path[-1].usefulness:
                 path.append(candidate)
-                if has_lowest and candidate.usefulness >= _STILL_USEFUL * best:
+                if has_lowest and candidate.usefulness >= STILL_USEFUL * best:
                     break
         return path
 
@@ -171,13 +160,13 @@ class _Search:
         view = self.views[at]
         limited = [each for each in view.criteria if each in plan.limits]
         criterion = min(limited, key=lambda each: plan.distances[each])
-        needed = _SPARE * fairest.bounds[at]
+        needed = refusals.SPARE * fairest.bounds[at]
         if _is_even(fairest):
             needed = max(needed, refusals.foreseen_need(plan, criterion))
             return refusals.too_few_rows(plan, criterion, needed)
         collapsed = self._use(fairest) > min(map(self._use, self.candidates))
         gaps = fairest.distances[at][None]
-        return refusals.missed(plan, criterion, needed, gaps, collapsed, view.number)
+        return refusals.missed(plan, criterion, needed, gaps, view.number, collapsed)
 
     def _held_out(self, candidate: Candidate) -> Evidence:
         if isinstance(candidate.model, Codebook):

@@ -87,9 +87,8 @@ class _Search:
         fitted = rule.pricing.worth(self._fitted_scores).argmax(axis=1)
         weights = self.problem.population_weights(self.problem.trained_on.rows)
         is_selected = pricer.quota.events[0, fitted]
-        shortfall = pricer.shares(rule.levels) - np.average(
-            is_selected, weights=weights
-        )
+        fitted_share = np.average(is_selected, weights=weights)
+        shortfall = pricer.shares(rule.levels) - fitted_share
         quota = replace(pricer.quota, shares=pricer.quota.shares + shortfall / 2)
         moved = Pricer(pricer.scored, pricer.free, pricer.constraints, quota)
         return replace(self.finder, pricer=moved)
@@ -97,11 +96,9 @@ class _Search:
     def lowest(self) -> Choice:
         """No number is promised, so the certifying rows only measure the rule."""
         finder = self.finder
-        tried = (
-            finder.with_lowest_settled(self._keeps_order)[1]
-            if finder.pricer.constraints
-            else [finder.unlimited]
-        )
+        tried = [finder.unlimited]
+        if finder.pricer.constraints:
+            tried = finder.with_lowest_settled(self._keeps_order)[1]
         self.refuse_if_off_the_rate(tried[-1].levels)
         model = self.output.model(tried[-1].pricing)
         certificate = self._issue(model, n_candidates=1)
@@ -150,11 +147,7 @@ class _Search:
             evidence = self.output.evidence(
                 path.pricing(candidate), self._certifying_scores
             )
-            return all(
-                evidence.shows(criterion, view, error, distance, pairs)
-                for criterion, distance in self.plan.distances.items()
-                for view in self._certifying[criterion].views
-            )
+            return self.plan.is_shown_by(evidence, self._certifying, error, pairs)
 
         if not path.is_signed:
             return fallback_test(passes, len(path), shared_among(path.starts, delta))
@@ -310,11 +303,8 @@ class _Search:
             )
             for levels in rules
         ]
-        return candidate_history(
-            [pricer.gain(levels) for levels in rules],
-            distances,
-            len(others),
-        )
+        gains = [pricer.gain(levels) for levels in rules]
+        return candidate_history(gains, distances, len(others))
 
     @property
     def _scored(self) -> ScoredRows:

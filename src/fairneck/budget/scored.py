@@ -18,9 +18,10 @@ from fairneck.models.scores import TARGET, Scorer, Scores
 # These measure a gap to about 0.003.
 _MOST_ROWS = 100_000
 # Prices are solved on so many rows, and then corrected on all.
-_SAMPLE_ROWS = 4096
+SAMPLE_ROWS = 4096
 # A rule's link to the target must be this many standard errors, or it may be luck.
 _LEAST_SIGNAL = 2.5
+# A level's scores count as this many rows beside its labels.
 _PRIOR_ROWS = 20
 
 
@@ -56,17 +57,14 @@ class ScoredRows:
             problem.table.take(rows), folds[np.searchsorted(problem.seen.rows, rows)]
         )
         classes = target.groups(cohort.sample.y).codes[rows]
-        outcomes = np.asarray(
-            classes[:, None] == np.arange(len(target.combinations)), dtype=np.float64
-        )
+        outcomes = classes[:, None] == np.arange(len(target.combinations))
         if scorer.scores[0].is_continuous:
-            outcomes = np.nan_to_num(target.features(cohort.sample.y)[rows]).astype(
-                np.float64
-            )
+            outcomes = np.nan_to_num(target.features(cohort.sample.y)[rows])
+        outcomes = outcomes.astype(np.float64)
         population = problem.population_weights(rows)
         weights = cohort.sample.row_weights[rows] * population * (classes >= 0)
         weights = as_in_the_world(cohort, criteria, rows, weights)
-        marks = (np.arange(_SAMPLE_ROWS) + 0.5) * len(rows) / _SAMPLE_ROWS
+        marks = (np.arange(SAMPLE_ROWS) + 0.5) * len(rows) / SAMPLE_ROWS
         drawn = np.searchsorted(population.cumsum(), marks).clip(max=len(rows) - 1)
         sample = {name: values[drawn] for name, values in scores.items()}
         weights /= max(weights.sum(), 1e-12)
@@ -82,9 +80,7 @@ class ScoredRows:
     def expected_utility(self, pricing: Pricing, free: Pricing) -> float:
         """As the scores foresee it, which is steadier than what the labels show."""
         levels = pricing.worth(self.sample).argmax(axis=1)
-        return float(
-            np.take_along_axis(free.worth(self.sample), levels[:, None], axis=1).mean()
-        )
+        return float(free.worth(self.sample)[np.arange(len(levels)), levels].mean())
 
     def gain(self, levels: NDArray[np.intp], free: Pricing, has_quota: bool) -> float:
         """The utility over that of one level for all; zero if it may be luck.
@@ -99,15 +95,12 @@ class ScoredRows:
             return 0.0
         if has_quota:
             return float(link)
-        earned = self.weights @ (
-            (self.outcomes * utility).sum(axis=1) + free.offset[levels]
-        )
-        return max(
-            0.0, float(earned - (self.mean_outcome @ free.utility + free.offset).max())
-        )
+        earned = (self.outcomes * utility).sum(axis=1) + free.offset[levels]
+        one_for_all = (self.mean_outcome @ free.utility + free.offset).max()
+        return max(0.0, float(self.weights @ earned - one_for_all))
 
     def mean_by_level(self, levels: NDArray[np.intp], n_levels: int) -> Floats:
-        """(levels, outcomes). A level's own scores count as a few rows more."""
+        """(levels, outcomes)."""
         weights = self.weights * len(self.weights)
         totals = np.bincount(levels, weights, n_levels)[:, None]
         foreseen = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+# The share of the error that the first of several starts gets.
 FIRST_SHARE = 0.75
 
 

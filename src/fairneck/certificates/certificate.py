@@ -133,7 +133,7 @@ class Certificate:
         for name, limit in limits.items():
             criterion = criterion_named(name)
             ends = (self.at_least.get(name, criterion.equal), getattr(self, name))
-            low, high = ends if criterion.apart > criterion.equal else ends[::-1]
+            low, high = ends if criterion.is_bounded_above else ends[::-1]
             estimate = Estimate(
                 self.observed.get(name, math.nan),
                 low,
@@ -232,8 +232,8 @@ class Certificate:
             )
         return (
             "Not covered: other columns released beside Z, several Zs for one person, "
-            "people unlike these "
-            "rows, differences inside a group or bin, and what the model file reveals."
+            "people unlike these rows, differences inside a group or bin, and what the "
+            "model file reveals."
         )
 
     def __str__(self) -> str:
@@ -271,8 +271,7 @@ class Certificate:
         if name in self.weighted:
             sentences.append(
                 "The bound counts each row once, whatever its weight; with the "
-                "weights, these rows measure "
-                f"{self.weighted[name]:.3f}"
+                f"weights, these rows measure {self.weighted[name]:.3f}"
             )
         sizes = self.group_sizes[name]
         smallest = min(sizes, key=sizes.__getitem__)
@@ -296,8 +295,6 @@ def round_up(bound: float) -> str:
 
 
 def round_outward(criterion: Criterion, bound: float) -> str:
-    return (
-        round_up(bound)
-        if criterion.apart > criterion.equal
-        else round_up(-bound).removeprefix("-")
-    )
+    if criterion.is_bounded_above:
+        return round_up(bound)
+    return round_up(-bound).removeprefix("-")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fairneck.certificates.cutoffs import CutoffEvidence
 from fairneck.certificates.findings import DECISIONS, REPRESENTATION, Finding, largest
-from fairneck.criteria import MOST_OUTCOMES_IN_SETS, Criterion, Pairs
+from fairneck.criteria import Criterion, Pairs
 from fairneck.data.contrasts import Contrast
 from fairneck.maths.channel import Channel
 from fairneck.maths.margins import Counts, Floats, monte_carlo_margin, sampling_margin
@@ -19,7 +19,7 @@ from fairneck.maths.rates import CONFIDENCE
 
 # The share of the error that is spent on computing a total variation. More draws cost
 # only time, so it is small.
-MONTE_CARLO_SHARE = 0.1
+_MONTE_CARLO_SHARE = 0.1
 # The share of that for a first look with few draws, which settles a clear case.
 _FIRST_LOOK_SHARE = 0.2
 # Enough draws to keep the Monte Carlo margin near 0.002.
@@ -73,7 +73,7 @@ class ChannelEvidence:
         observed = largest(found.distance)
         bound = largest(
             found.distance
-            + found.error(MONTE_CARLO_SHARE * delta)
+            + found.error(_MONTE_CARLO_SHARE * delta)
             + channel_margins(contrast.sizes, delta)
         )
         return Finding(
@@ -96,7 +96,7 @@ class ChannelEvidence:
         )
         for draws, share in looks:
             found = self._simulated(contrast, draws)
-            error = found.error(share * MONTE_CARLO_SHARE * delta)
+            error = found.error(share * _MONTE_CARLO_SHARE * delta)
             if largest(found.distance + error + margins) <= distance:
                 return True
             if largest(found.distance + margins) > distance + largest(error) / 2:
@@ -124,17 +124,16 @@ class ChannelEvidence:
         at_least = 0.0
         for stratum, sizes in zip(contrast.members(), contrast.sizes, strict=True):
             if sizes.min() > 1:
-                known = [
-                    self.channel.take(rows[0::2][:_ATTACK_ROWS]) for rows in stratum
-                ]
-                unknown = [
-                    self.channel.take(rows[1::2][:_ATTACK_ROWS]) for rows in stratum
-                ]
-                margins = sampling_margin(np.minimum(sizes // 2, _ATTACK_ROWS), delta)
-                at_least = max(
-                    at_least,
-                    float((held_out_gaps(known, unknown, rng) - margins).max()),
+                known, unknown = (
+                    [
+                        self.channel.take(rows[half::2][:_ATTACK_ROWS])
+                        for rows in stratum
+                    ]
+                    for half in (0, 1)
                 )
+                margins = sampling_margin(np.minimum(sizes // 2, _ATTACK_ROWS), delta)
+                gaps = held_out_gaps(known, unknown, rng) - margins
+                at_least = max(at_least, float(gaps.max()))
         return at_least
 
     def _rng(self) -> np.random.Generator:
@@ -180,7 +179,7 @@ def channel_margins(sizes: Counts | Floats, delta: float) -> Floats:
     From (strata, groups) to (strata, groups, groups).
     """
     return np.stack(
-        [sampling_margin(each, (1 - MONTE_CARLO_SHARE) * delta) for each in sizes]
+        [sampling_margin(each, (1 - _MONTE_CARLO_SHARE) * delta) for each in sizes]
     )
 
 
@@ -215,7 +214,8 @@ class LevelEvidence:
         if self.are_decisions and criterion.is_about_favourable:
             return criterion
         # Of up to three levels, every set is one level or all but one.
-        return criterion.comparison, self._in_sets(criterion) or self.n_levels <= 3
+        in_sets = criterion.is_about_sets(self.are_decisions) or self.n_levels <= 3
+        return criterion.comparison, in_sets
 
     def why_undefined(self, criterion: Criterion) -> str | None:
         return None
@@ -225,9 +225,8 @@ class LevelEvidence:
         hits = counts @ self._events(criterion, contrast).T
         by_group = hits.transpose(1, 0, 2).reshape(contrast.shape[1], -1)
         sizes = np.repeat(contrast.sizes.T, hits.shape[-1], axis=1)
-        estimate = criterion.comparison.estimate(
-            by_group, sizes, by_group.size * (len(by_group) - 1)
-        )
+        n_comparisons = by_group.size * (len(by_group) - 1)
+        estimate = criterion.comparison.estimate(by_group, sizes, n_comparisons)
         if self._has_too_many_sets(criterion):
             bound = _total_variation_bound(counts, delta)
         else:
@@ -297,15 +296,8 @@ class LevelEvidence:
             return None
         return float(np.average(self.levels == level, weights=weights))
 
-    def _in_sets(self, criterion: Criterion) -> bool:
-        return criterion.compares_sets or not self.are_decisions
-
     def _has_too_many_sets(self, criterion: Criterion) -> bool:
-        return (
-            self._in_sets(criterion)
-            and self.n_levels > MOST_OUTCOMES_IN_SETS
-            and criterion.comparison.is_within_total_variation
-        )
+        return criterion.has_too_many_sets(self.n_levels, self.are_decisions)
 
     def _events(self, criterion: Criterion, contrast: Contrast) -> Counts:
         return criterion.events(self.n_levels, self.are_decisions, contrast.favourable)
@@ -318,18 +310,13 @@ def total_variations(counts: NDArray[Any]) -> Floats:
 
 
 def _total_variation_bound(counts: Counts, delta: float) -> float:
-    """The worst set of levels is fixed.
-
-    It differs by no more than the sample's worst.
-    """
-    return largest(
-        np.stack(
-            [
-                total_variations(each) + sampling_margin(each.sum(axis=1), delta)
-                for each in counts
-            ]
-        )
-    )
+    """One margin covers all sets of levels, since the population's worst set is fixed,
+    and differs in the sample by no more than the sample's worst."""
+    bounds = [
+        total_variations(each) + sampling_margin(each.sum(axis=1), delta)
+        for each in counts
+    ]
+    return largest(np.stack(bounds))
 
 
 def _entropy(counts: NDArray[Any]) -> float:
@@ -340,7 +327,5 @@ def _entropy(counts: NDArray[Any]) -> float:
 def _mutual_information(counts: Counts) -> float:
     """Between level and group, given the stratum."""
     with_level = _entropy(counts.sum(axis=1)) - _entropy(counts)
-    return max(
-        0.0,
-        with_level + _entropy(counts.sum(axis=2)) - _entropy(counts.sum(axis=(1, 2))),
-    )
+    of_cells = _entropy(counts.sum(axis=2))
+    return max(0.0, with_level + of_cells - _entropy(counts.sum(axis=(1, 2))))

@@ -18,9 +18,10 @@ PREDICTIONS = "predictions"
 
 @dataclass(frozen=True)
 class Finding:
-    """Distances between the groups that differ most.
+    """The distance between the groups that differ most.
 
-    They are given on these very rows, and in their population.
+    It is `observed` on these very rows. In their population it is `at_least` one figure
+    and at most the `bound`. `any_threshold` bounds it for a classifier's probabilities.
     """
 
     observed: float
@@ -84,7 +85,7 @@ class Evidence(Protocol):
 
 
 def largest(pairs: Floats) -> float:
-    """Of (strata, groups, groups)."""
+    """The largest distance in (strata, groups, groups) between two different groups."""
     # A NaN must not pass for a small distance; 1 is always true.
     between_groups = pairs[:, ~np.eye(pairs.shape[-1], dtype=bool)]
     return float(np.nan_to_num(between_groups, nan=1).max().clip(max=1))

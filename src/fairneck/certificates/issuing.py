@@ -33,9 +33,6 @@ def issue(
         for name, each in CRITERIA.items()
         if each not in contrasts
     }
-    answers: dict[Hashable, Finding] = {}
-    findings: dict[Criterion, Finding] = {}
-    bounds: dict[Criterion, float] = {}
     information = {}
     if n_rows and not math.isnan(evidence.information):
         information["I(Z;X)"] = evidence.information
@@ -43,37 +40,34 @@ def issue(
     def question(criterion: Criterion) -> Hashable:
         return contrasts[criterion], evidence.question(criterion)
 
-    shown = {
-        question(criterion): criterion.distance(limit)
-        for criterion, limit in limits.items()
-    }
+    # A limit that was shown also bounds any criterion that asks the same question.
+    shown = {question(each): each.distance(limit) for each, limit in limits.items()}
+    answers: dict[Hashable, Finding] = {}
+    findings: dict[Criterion, Finding] = {}
+    bounds = {}
     for criterion, contrast in contrasts.items():
         if reason := contrast.why_undefined() or evidence.why_undefined(criterion):
             undefined[criterion.name] = reason
             continue
-        if question(criterion) not in answers:
-            answers[question(criterion)] = finding = _find(
-                evidence, criterion, contrast, delta
-            )
-            if not math.isnan(finding.information):
-                information[criterion.information] = finding.information
-        findings[criterion] = finding = answers[question(criterion)]
-        bounds[criterion] = limits.get(
-            criterion, criterion.figure(shown.get(question(criterion), finding.bound))
-        )
+        asked = question(criterion)
+        if asked not in answers:
+            answers[asked] = _find(evidence, criterion, contrast, delta)
+            if not math.isnan(answers[asked].information):
+                information[criterion.information] = answers[asked].information
+        findings[criterion] = answers[asked]
+        distance = shown.get(asked, answers[asked].bound)
+        bounds[criterion.name] = limits.get(criterion, criterion.figure(distance))
 
     def figures(name: str) -> dict[str, float]:
-        distances = {
-            criterion: getattr(finding, name) for criterion, finding in findings.items()
-        }
         return {
-            each.name: each.figure(value)
-            for each, value in distances.items()
-            if not math.isnan(value)
+            each.name: each.figure(distance)
+            for each, finding in findings.items()
+            if not math.isnan(distance := getattr(finding, name))
         }
 
+    named = {each.name: contrast for each, contrast in contrasts.items()}
     return Certificate(
-        {criterion.name: bound for criterion, bound in bounds.items()},
+        bounds,
         confidence,
         evidence.covers,
         n_rows,
@@ -87,24 +81,9 @@ def issue(
             if not CRITERIA[name].compares_sets
         },
         information=information,
-        group_sizes={
-            criterion.name: dict(
-                pair
-                for view in (contrast.views if contrast.are_separate else [contrast])
-                for pair in zip(
-                    view.cells.names, view.cells.sizes.tolist(), strict=True
-                )
-            )
-            for criterion, contrast in contrasts.items()
-        },
-        left_out={
-            criterion.name: contrast.n_left_out
-            for criterion, contrast in contrasts.items()
-        },
-        attributes={
-            criterion.name: contrast.description
-            for criterion, contrast in contrasts.items()
-        },
+        group_sizes={name: _group_sizes(each) for name, each in named.items()},
+        left_out={name: each.n_left_out for name, each in named.items()},
+        attributes={name: each.description for name, each in named.items()},
         small_groups=_small_groups(
             evidence, {each: contrasts[each] for each in limits or findings}, delta
         ),
@@ -134,6 +113,13 @@ def on_rows(
     )
 
 
+def _group_sizes(contrast: Contrast) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for view in contrast.views if contrast.are_separate else [contrast]:
+        sizes.update(zip(view.cells.names, view.cells.sizes.tolist(), strict=True))
+    return sizes
+
+
 def _small_groups(
     evidence: Evidence, contrasts: Contrasts, delta: float
 ) -> dict[str, dict[str, float]]:
@@ -152,10 +138,7 @@ def _small_groups(
 def _find(
     evidence: Evidence, criterion: Criterion, contrast: Contrast, delta: float
 ) -> Finding:
-    """The largest bound needs no correction.
-
-    The view with the largest true gap is fixed.
-    """
+    """The views share no error, since the one with the largest true gap is fixed."""
     findings = [
         astuple(evidence.find(criterion, view, delta)) for view in contrast.views
     ]

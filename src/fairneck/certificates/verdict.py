@@ -77,17 +77,16 @@ class Check:
         measured, _, most = self._excesses
         if self.status != INCONCLUSIVE or self.estimate.undefined or not measured < 0:
             return None
-        needed = self.n_rows * ((most - measured) / measured) ** 2
-        step: int = 10 ** max(0, int(math.log10(needed)) - 1)
-        return math.ceil(needed / step) * step
+        return round_rows_up(self.n_rows * ((most - measured) / measured) ** 2)
 
     @property
     def _excesses(self) -> tuple[float, float, float]:
         """How far past the limit the figure is: as measured, at least and at most."""
-        value, low, high = self.estimate.value, self.estimate.low, self.estimate.high
-        if self.criterion.apart > self.criterion.equal:
-            return value - self.limit, low - self.limit, high - self.limit
-        return self.limit - value, self.limit - high, self.limit - low
+        found = self.estimate
+        limit = self.limit
+        if self.criterion.is_bounded_above:
+            return found.value - limit, found.low - limit, found.high - limit
+        return limit - found.value, limit - found.high, limit - found.low
 
     def __str__(self) -> str:
         if not self.small_groups:
@@ -95,20 +94,18 @@ class Check:
         return f"{self._finding()}. {left_out(self.criterion, self.small_groups)}"
 
     def _finding(self) -> str:
-        subject = f"the {self.criterion.title}" + (
-            f" for {self.attribute}" if self.attribute else ""
-        )
+        subject = f"the {self.criterion.title}"
+        if self.attribute:
+            subject += f" for {self.attribute}"
         measured = f"{self.estimate} on {self.n_rows:,} rows"
         limit = f"the limit of {self.limit:g}"
         if self.objection:
             return f"{self.objection}; {subject} is {measured}, beside {limit}"
         if self.status == FAILED:
-            refutes = (
-                ", so the certificate does not hold for these people"
-                if self.is_proven
-                else ""
-            )
-            return f"{subject} is {measured}, beyond {limit}{refutes}"
+            breach = f"{subject} is {measured}, beyond {limit}"
+            if self.is_proven:
+                breach += ", so the certificate does not hold for these people"
+            return breach
         if self.is_proven:
             claim = (
                 f"{subject} is certified to be {self.criterion.within} {self.limit:g}"
@@ -132,6 +129,12 @@ class Check:
             f"{subject} is {measured}, which is not within {limit}, but these rows are "
             "too few to show a breach"
         )
+
+
+def round_rows_up(n_rows: float) -> int:
+    """To two significant digits."""
+    step: int = 10 ** max(0, int(math.log10(n_rows)) - 1)
+    return math.ceil(n_rows / step) * step
 
 
 def left_out(criterion: Criterion, groups: Mapping[str, tuple[int, float]]) -> str:

@@ -22,6 +22,8 @@ _RESOLUTION = 1e-4
 _FEW_ROWS = 3000
 # With the box, the exact test charges this many times the normal quantile.
 _EXACT_OVER_NORMAL = 1.08
+# With under this share of the normal margin, an exact test would nearly always fail.
+_HOPELESS_SHARE = 0.9
 
 
 def normal_quantile(delta: float) -> float:
@@ -33,10 +35,15 @@ def standard_errors_charged(delta: float) -> float:
     return _EXACT_OVER_NORMAL * normal_quantile(delta)
 
 
+def hopeless_standard_errors(delta: float) -> float:
+    """With no more room than this, a test may be failed unseen, which is safe."""
+    return _HOPELESS_SHARE * normal_quantile(delta)
+
+
 def hoeffding_margin(sizes: NDArray[Any], delta: float) -> Floats:
     """One-sided, as (groups, groups). It also bounds how far a sample's total
     variation exceeds its own mean, by McDiarmid's inequality."""
-    return np.asarray(np.sqrt(_inverse_sums(sizes) * math.log(1 / delta) / 2))
+    return np.asarray(np.sqrt(inverse_sums(sizes) * math.log(1 / delta) / 2))
 
 
 def sampling_margin(sizes: NDArray[Any], delta: float) -> Floats:
@@ -46,13 +53,14 @@ def sampling_margin(sizes: NDArray[Any], delta: float) -> Floats:
     It is the expected shortfall of a normal law with the largest variance that such
     means can have, plus a row of each group. For small groups Hoeffding's is less.
     """
-    inverse_sums = _inverse_sums(sizes)
+    sums = inverse_sums(sizes)
     shortfall = NormalDist().pdf(normal_quantile(delta)) / delta
-    normal = inverse_sums + shortfall * np.sqrt(inverse_sums) / 2
+    normal = sums + shortfall * np.sqrt(sums) / 2
     return np.asarray(np.minimum(normal, hoeffding_margin(sizes, delta)))
 
 
-def _inverse_sums(sizes: NDArray[Any]) -> Floats:
+def inverse_sums(sizes: NDArray[Any]) -> Floats:
+    """1 / n_a + 1 / n_b, as (groups, groups)."""
     with np.errstate(divide="ignore"):
         inverse = 1 / sizes
     return np.asarray(inverse[:, None] + inverse)
@@ -215,8 +223,7 @@ def _differences_are_within(
 
 
 def _is_hopeless(room: Floats, variance: Floats, delta: float) -> bool:
-    """The exact test would nearly always fail these too, and failing is safe."""
-    return bool(np.any(room <= 0.9 * normal_quantile(delta) * np.sqrt(variance)))
+    return bool(np.any(room <= hopeless_standard_errors(delta) * np.sqrt(variance)))
 
 
 def _box(hits: Counts, sizes: Counts, delta: float) -> tuple[Floats, Floats]:

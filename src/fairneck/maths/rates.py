@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from fairneck.maths.margins import Floats
 
 CONFIDENCE = 0.95
 _TAIL = (1 - CONFIDENCE) / 2
@@ -70,16 +70,13 @@ def largest_gap(
     many differences looks large by chance, so the low end pays for their number, or for
     `n_comparisons`. Groups without rows are passed over.
     """
-    from scipy.special import ndtri  # Slow to load.
-
     rates, low, high = rate_intervals(hits, sizes)
     compared = np.flatnonzero((~np.isnan(rates)).sum(axis=0) > 1)
     if not len(compared):
         return Estimate(math.nan, undefined="fewer than two groups have rows")
     if len(compared) < rates.shape[1]:
         rates, low, high = rates[:, compared], low[:, compared], high[:, compared]
-    n_comparisons = n_comparisons or rates.size * (len(rates) - 1)
-    stretch = ndtri((1 - CONFIDENCE) / max(2, n_comparisons)) / ndtri(_TAIL)
+    stretch = _stretch(rates, n_comparisons)
     return Estimate(
         float(_spread(rates, rates).max()),
         _largest_end(rates, rates - low, high - rates, -stretch),
@@ -95,8 +92,6 @@ def largest_shortfall(
     Each ratio's interval is Newcombe's on the logarithms (Zou and Donner, 2008). A rate
     that is zero in every group has no ratio.
     """
-    from scipy.special import ndtri  # Slow to load.
-
     rates, low, high = rate_intervals(hits, sizes)
     is_compared = (~np.isnan(rates)).sum(axis=0) > 1
     if not is_compared.any():
@@ -104,14 +99,21 @@ def largest_shortfall(
     is_compared &= np.nansum(rates, axis=0) > 0
     if not is_compared.any():
         return Estimate(math.nan, undefined="nobody has the favourable outcome")
-    n_comparisons = n_comparisons or rates.size * (len(rates) - 1)
-    stretch = ndtri((1 - CONFIDENCE) / max(2, n_comparisons)) / ndtri(_TAIL)
+    stretch = _stretch(rates, n_comparisons)
     ratios = np.ones(3)
     for at in np.flatnonzero(is_compared):
         own = _lowest_ratio(rates[:, at], low[:, at], high[:, at], stretch)
         ratios = np.fmin(ratios, own)
     value, least, most = (1 - ratios).tolist()
     return Estimate(value, least, most)
+
+
+def _stretch(rates: Floats, n_comparisons: int | None) -> float:
+    """How much wider Bonferroni's correction makes an interval."""
+    from scipy.special import ndtri  # Slow to load.
+
+    n_comparisons = n_comparisons or rates.size * (len(rates) - 1)
+    return float(ndtri((1 - CONFIDENCE) / max(2, n_comparisons)) / ndtri(_TAIL))
 
 
 def _lowest_ratio(rates: Floats, low: Floats, high: Floats, stretch: float) -> Floats:
