@@ -348,3 +348,28 @@ def test_the_certifying_classes_do_not_shape_a_rule_that_reads_s():
     before = probabilities(y)
     y[model.certifying_rows_] = 0
     np.testing.assert_array_equal(probabilities(y), before)
+
+
+def test_equal_opportunity_is_limited_where_a_group_lacks_the_other_class():
+    X, y, s = make_people(1500)
+    budget = fn.Budget(equalized_odds="lowest", equal_opportunity=0.2)
+    model = fn.FairClassifier(budget, pos_label=1, random_state=0)
+    model.fit(X, y.mask(s == "f", 1), sensitive_features=s)
+    X, y, s = make_people(6000, seed=1)
+    deserving = (y == 1) | (s == "f")
+    rates = pd.Series(model.predict(X))[deserving].groupby(s).mean()
+    assert np.ptp(rates) <= model.certificate_.equal_opportunity == 0.2
+
+
+def test_a_regressors_advice_counts_the_gap_that_prices_cannot_close():
+    """The scores pile up at 0 and 1, where the groups differ inside the ranges."""
+    rng = np.random.default_rng(0)
+    s = rng.random(1500) < 0.5
+    X = rng.normal(size=(1500, 4)) + np.outer(s, [3, 0, 0, 0])
+    y = (X[:, 1] + 0.3 * X[:, 0] > 0.4).astype(int)
+
+    model = fn.FairRegressor(fn.Budget(0.15), random_state=0)
+    with pytest.raises(fn.BudgetError, match="unlikely to help") as caught:
+        model.fit(X, y, sensitive_features=s)
+    # These rows refuse a limit of 0.33, and show one of 0.43.
+    assert 0.43 <= caught.value.tightest_limit < 0.5

@@ -8,8 +8,11 @@ from fairneck.budget.choice import COLLAPSED
 from fairneck.budget.constraints import Constraints
 from fairneck.budget.paths import PathFinder, blend
 from fairneck.budget.sequences import FIRST_SHARE
+from fairneck.certificates.cutoffs import CutoffEvidence
+from fairneck.certificates.findings import largest
+from fairneck.data.contrasts import Contrasts
 from fairneck.errors import BudgetError
-from fairneck.maths.margins import Floats, standard_errors_charged
+from fairneck.maths.margins import Floats, sampling_margin, standard_errors_charged
 
 _DRAWS = 200
 _MOST_DRAWN_GAPS = 2_000_000
@@ -52,6 +55,35 @@ def refusal(finder: PathFinder, is_signed: bool) -> BudgetError:
     return refusals.missed(
         plan, constraints.criterion, needed, gaps, constraints.view, collapsed=True
     )
+
+
+def gap_inside_ranges(
+    finder: PathFinder, evidence: CutoffEvidence, contrasts: Contrasts
+) -> BudgetError | None:
+    """Prices hold a regressor's gap at the edges of its ranges, but not between them.
+
+    This is the refusal if that is what stands in the way. The `evidence` is the fairest
+    rule's on the fitted rows, whose `contrasts` are given.
+    """
+    plan = finder.plan
+    if finder.gain(finder.cautious[0]) < _SURELY_USEFUL * finder.gain(finder.unlimited):
+        return None
+    for each in finder.pricer.constraints:
+        view = contrasts[each.criterion].views[each.view]
+        distance = plan.distances.get(each.criterion)
+        # A gap that chance could explain calls for more rows instead.
+        if distance and evidence.find(each.criterion, view, plan.delta).at_least > 0:
+            gaps = evidence.gaps(view)
+            margins = [
+                sampling_margin(own, plan.delta) for own in each.certifying_sizes
+            ]
+            # One margin is the test's, and one is for the luck of the certifying rows.
+            needed = refusals.SPARE * largest(gaps + 2 * np.stack(margins))
+            if gaps.max() > distance / 2:
+                return refusals.missed(
+                    plan, each.criterion, needed, gaps, each.view, collapsed=False
+                )
+    return None
 
 
 def _need(

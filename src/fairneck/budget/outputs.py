@@ -15,6 +15,7 @@ from fairneck.budget.paths import PathFinder
 from fairneck.budget.planning import LOWEST_DISTANCE, Plan
 from fairneck.budget.pricing import Pricer, Quota
 from fairneck.budget.scored import ScoredRows
+from fairneck.certificates.cutoffs import CutoffEvidence
 from fairneck.certificates.evidence import LevelEvidence
 from fairneck.certificates.findings import PREDICTIONS, Evidence
 from fairneck.criteria import Criterion
@@ -241,7 +242,7 @@ class Ranges:
             np.pad(slopes, 1, mode="edge") / scale,
         )
 
-    def evidence(self, pricing: Pricing, scores: Scores) -> Evidence:
+    def evidence(self, pricing: Pricing, scores: Scores) -> CutoffEvidence:
         return self.model(pricing).evidence_from(scores)
 
     def model(self, pricing: Pricing) -> Regression:

@@ -18,7 +18,7 @@ from fairneck.budget.choice import (
     on_fitted_rows,
 )
 from fairneck.budget.cutoffs import Cutter
-from fairneck.budget.outputs import Output, ScoredModel, finder_for, output_for
+from fairneck.budget.outputs import Output, Ranges, ScoredModel, finder_for, output_for
 from fairneck.budget.own_model import OwnModel, rises_with_score
 from fairneck.budget.paths import Path, PathFinder
 from fairneck.budget.planning import Plan
@@ -29,8 +29,9 @@ from fairneck.certificates.certificate import Certificate
 from fairneck.certificates.evidence import LevelEvidence
 from fairneck.certificates.findings import REPRESENTATION
 from fairneck.criteria import Pairs
-from fairneck.data.contrasts import Contrasts
+from fairneck.data.contrasts import Contrasts, take_contrasts
 from fairneck.data.problem import Problem
+from fairneck.errors import BudgetError
 from fairneck.maths.margins import Counts, Floats
 from fairneck.models.rule import Pricing
 from fairneck.models.scores import SENSITIVE, Scorer, Scores
@@ -128,7 +129,15 @@ class _Search:
         path = finder.path()
         if pricing := self._best(path, self._passing(path, finder, delta)):
             return self._choice(path, pricing)
-        raise advice.refusal(finder, path.is_signed)
+        raise self._gap_inside_ranges(finder) or advice.refusal(finder, path.is_signed)
+
+    def _gap_inside_ranges(self, finder: PathFinder) -> BudgetError | None:
+        if not isinstance(self.output, Ranges):
+            return None
+        evidence = self.output.evidence(finder.cautious[0].pricing, self._fitted_scores)
+        rows = self.problem.trained_on.rows
+        contrasts = take_contrasts(self.problem.cohort.contrasts, rows)
+        return advice.gap_inside_ranges(finder, evidence, contrasts)
 
     def _best(self, path: Path, passed: list[int]) -> Pricing | None:
         # Every candidate that passed carries the claim, so any of them may be taken.

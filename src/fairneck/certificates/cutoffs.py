@@ -33,7 +33,7 @@ class CutoffEvidence:
         return why_not_for_cutoffs(criterion)
 
     def find(self, criterion: Criterion, contrast: Contrast, delta: float) -> Finding:
-        gaps = self._gaps(contrast)
+        gaps = self.gaps(contrast)
         # Each group's curve is within this of its own (Dvoretzky, Kiefer, Wolfowitz).
         error = (1 - CONFIDENCE) / (2 * contrast.sizes.size)
         reach = np.stack([hoeffding_margin(each, error) for each in contrast.sizes])
@@ -61,14 +61,14 @@ class CutoffEvidence:
         delta: float,
         weights: Floats | None = None,
     ) -> float:
-        return largest(self._gaps(contrast, weights))
+        return largest(self.gaps(contrast, weights))
 
     def bounds(self, contrast: Contrast, delta: float) -> Floats:
         """(strata, groups, groups)."""
         margins = np.stack([sampling_margin(each, delta) for each in contrast.sizes])
-        return self._gaps(contrast) + margins
+        return self.gaps(contrast) + margins
 
-    def _gaps(self, contrast: Contrast, weights: Floats | None = None) -> Floats:
+    def gaps(self, contrast: Contrast, weights: Floats | None = None) -> Floats:
         """The most that one group's share under a cut-off leads another's."""
         if weights is None:
             weights = np.ones(len(self.values))
