@@ -18,6 +18,7 @@ from fairneck.maths.margins import (
     hoeffding_margin,
     rate_gap_bound,
     rates_are_within,
+    ratios_are_within,
     sampling_margin,
 )
 from fairneck.maths.mixtures import separation
@@ -303,3 +304,13 @@ def test_bounds_are_rounded_up():
         "0.051",
         "0.525",
     ]
+
+
+def test_the_fewest_people_for_a_limit_are_as_the_manual_says():
+    def fewest(is_shown):
+        return next(n for n in range(300, 1000, 10) if is_shown(np.array([n, n])))
+
+    assert fewest(lambda n: rates_are_within(n[:, None] // 2, n, 0.05, DELTA)) == 600
+    assert fewest(lambda n: rates_are_within(n[:, None] // 5, n, 0.05, DELTA)) == 380
+    assert fewest(lambda n: ratios_are_within(n[:, None] // 5, n, 0.8, DELTA)) == 470
+    assert fewest(lambda n: sampling_margin(n, DELTA)[0, 1] <= 0.05) == 930
