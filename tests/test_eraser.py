@@ -328,3 +328,8 @@ def test_bad_input_is_refused(change, message):
 def test_a_new_row_with_a_gap_is_refused(eraser, table):
     with pytest.raises(fn.InputError, match="missing numbers"):
         eraser.transform(table.assign(e1=np.nan), sensitive_features=table.group)
+
+
+def test_an_eraser_cannot_be_swept():
+    with pytest.raises(fn.InputError, match="no objective to sweep"):
+        fn.sweep(fn.Eraser(), [fn.VIB()], np.eye(4), sensitive_features=[0, 1, 0, 1])

@@ -47,8 +47,9 @@ PREDICT = (
             ),
         ),
         (PREDICT, {"torch", "sklearn"}),
+        ("fn.predict_file", {"scipy"}),
     ],
-    ids=["cli", "audit", "apply", "fit", "predict_file"],
+    ids=["cli", "audit", "apply", "fit", "predict_file", "start"],
 )
 def test_imports_stay_light(statement, absent, tmp_path):
     code = (

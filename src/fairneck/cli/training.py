@@ -19,7 +19,7 @@ from fairneck.estimators.base import FairEstimator
 from fairneck.evaluation.labels import CERTIFIED, LABELS
 from fairneck.evaluation.tradeoffs import axes_of
 from fairneck.io.atomic import check_outputs, replace_together
-from fairneck.io.output import write_table
+from fairneck.io.output import csv_bytes
 from fairneck.models.images import DEFAULT_BACKBONE
 from fairneck.objectives.settings import Method
 
@@ -149,8 +149,8 @@ def sweep(
     if chosen is not None:
         files[out / MODEL] = frontier.encoders[chosen].to_bytes()
         saved = f"Member {chosen} is {out / MODEL}."
+    files[out / "results.csv"] = csv_bytes(table)
     replace_together(files | inputs.report_files(report, out))
-    write_table(table, out / "results.csv")
     _show_tradeoffs(table)
     terminal.say(report)
     terminal.say(f"\nWrote results.csv, report.html and report.json in {out}. {saved}")

@@ -7,8 +7,8 @@ import pandas as pd
 
 from fairneck.experiments.published import published
 from fairneck.experiments.study import Study
-from fairneck.io.atomic import replacing
-from fairneck.io.output import write_table
+from fairneck.io.atomic import replace_together
+from fairneck.io.output import csv_bytes
 from fairneck.report.page import templates
 from fairneck.report.result import origin
 
@@ -39,13 +39,14 @@ _SECTIONS = {
 
 def write(study: Study, name: str, title: str) -> pd.DataFrame:
     table = _summary(study, name)
+    files = {
+        study.out / "results.csv": csv_bytes(table),
+        study.out / "report.html": _page(study, title, table).encode(),
+    }
     for label, (_, picture) in study.pictures.items():
         stem = re.sub(r"[^a-z0-9.]+", "-", label.lower()).strip("-")
-        with replacing(study.out / f"{stem}.png") as draft:
-            draft.write_bytes(base64.b64decode(picture))
-    with replacing(study.out / "report.html") as draft:
-        draft.write_text(_page(study, title, table), encoding="utf-8")
-    write_table(table, study.out / "results.csv")
+        files[study.out / f"{stem}.png"] = base64.b64decode(picture)
+    replace_together(files)
     return table
 
 

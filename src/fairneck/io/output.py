@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterable, Iterator
+from io import BytesIO
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -29,6 +30,13 @@ def check_suffix(path: Path) -> None:
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     write_chunks([table], path)
+
+
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    """For a small table that must appear together with other files."""
+    file = BytesIO()
+    _write_text(iter([table]), ",", file)
+    return file.getvalue()
 
 
 def write_chunks(chunks: Iterable[pd.DataFrame], path: Path, notice: str = "") -> None:

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import orth
 
 from fairneck.maths.margins import Floats
 
@@ -73,6 +72,8 @@ class Projection:
     @classmethod
     def onto(cls, moments: Moments, basis: Floats) -> Self:
         """Read only what lies in the span of `basis`, and write by least squares."""
+        from scipy.linalg import orth  # Slow to load.
+
         basis = orth(basis)
         variances, axes = _principal(basis.T @ moments.within @ basis, moments)
         read = basis @ axes

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import eigh
 
 from fairneck.maths.erasure import Matrix
 from fairneck.maths.margins import Floats
@@ -79,6 +78,8 @@ class Flow:
         features: the least movement that would close them, to first order. The points
         must be in random order.
         """
+        from scipy.linalg import eigh  # Slow to load.
+
         if np.median(bumps(points[-_GLANCE_ROWS:]).max(axis=1)) < _LEAST_REACH:
             return None
         contrasts, variances, axes = _contrasts(membership)

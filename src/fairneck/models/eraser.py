@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from fairneck.data.schema import Table
 from fairneck.errors import InputError
@@ -14,6 +13,7 @@ from fairneck.maths.flows import Bumps, Flow
 from fairneck.maths.margins import Floats
 from fairneck.maths.transport import Transport
 from fairneck.models.protocol import Noise
+from fairneck.models.scores import softmax
 
 if TYPE_CHECKING:
     from fairneck.models.export.graph import Graph
@@ -39,7 +39,7 @@ class Guesser:
     def __call__(self, rows: Matrix) -> Matrix:
         logits = rows @ self.weight.astype(rows.dtype) + self.bias
         logits += self.bumps(rows) @ self.bump_weight.astype(rows.dtype)
-        return np.asarray(softmax(logits, axis=1), dtype=rows.dtype)
+        return np.asarray(softmax(logits), dtype=rows.dtype)
 
 
 @dataclass(frozen=True)

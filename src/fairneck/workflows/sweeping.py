@@ -17,6 +17,7 @@ from fairneck.data.sample import Sample
 from fairneck.errors import BudgetError, InputError
 from fairneck.estimators.base import FairEstimator, adopt, fitter_for
 from fairneck.estimators.checks import objective_for
+from fairneck.estimators.eraser import Eraser
 from fairneck.estimators.fitting import Fitter, Outcome
 from fairneck.estimators.loading import load
 from fairneck.models.fitted import Fitted
@@ -103,6 +104,10 @@ def sweep(
     BudgetError
         Every objective was a budget that could not be met.
     """
+    if isinstance(encoder, Eraser):
+        raise InputError(
+            "An Eraser has no objective to sweep. Fit one for each n_components."
+        )
     if encoder.fine_tune and is_under_torchrun():
         raise InputError(
             "torchrun shares one fit among its ranks. Share a sweep with cluster= "

@@ -9,7 +9,6 @@ parts that add up before a step add up after it (the rescale rule of Shrikumar e
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import exprel
 
 from fairneck.maths.margins import Floats
 from fairneck.models.explaining.coalitions import Coalitions, shapley_values
@@ -46,6 +45,8 @@ def through_softmax(slopes: Floats, chances: Floats, reference: Floats) -> Float
     probability is w times the change in its logarithm. The changes add up to zero,
     which gives the change in the normaliser.
     """
+    from scipy.special import exprel  # Slow to load.
+
     distance = abs(np.log(chances + _TINY) - np.log(reference + _TINY))
     w = np.maximum(chances, reference) * exprel(-distance)
     mean = (w * slopes).sum(axis=-1, keepdims=True) / w.sum(axis=-1, keepdims=True)
