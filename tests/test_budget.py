@@ -373,3 +373,12 @@ def test_a_regressors_advice_counts_the_gap_that_prices_cannot_close():
         model.fit(X, y, sensitive_features=s)
     # These rows refuse a limit of 0.33, and show one of 0.43.
     assert 0.43 <= caught.value.tightest_limit < 0.5
+
+
+def test_lowest_closes_the_gap_when_few_people_have_a_known_group():
+    X, y, s = make_people(12_000)
+    is_known = np.arange(len(s)) < 600
+    model = fn.FairClassifier(fn.Budget("lowest"), random_state=0, progress=False)
+    decisions = model.fit(X, y, sensitive_features=s.where(is_known)).predict(X)
+    gap = fn.metrics.demographic_parity_gap(y, decisions, sensitive_features=s)
+    assert gap < 0.08

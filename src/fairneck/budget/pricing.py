@@ -14,6 +14,7 @@ from scipy.optimize import Bounds, minimize
 
 from fairneck.budget.constraints import Constraints, difference_errors
 from fairneck.budget.scored import ScoredRows
+from fairneck.data.variables import UNKNOWN
 from fairneck.maths.margins import Floats
 from fairneck.models.rule import Pricing, cell_probabilities
 
@@ -91,9 +92,8 @@ class Pricer:
         self._is_quota = (
             np.arange(self._ends[-1] + len(self.quota.shares)) >= self._ends[-1]
         )
-        self._ridge = _flat(
-            [*map(_ridge, constraints), np.zeros(len(self.quota.shares))]
-        )
+        ridges = [_ridge(each, scored) for each in constraints]
+        self._ridge = _flat([*ridges, np.zeros(len(self.quota.shares))])
         # Levels come first in these arrays, so that reductions run along the rows.
         self._worth = np.ascontiguousarray(free.worth(scored.sample).T)
         second, best = np.sort(self._worth, axis=0)[-2:]
@@ -265,12 +265,14 @@ def _centred(prices: Floats) -> Floats:
     return np.asarray(prices - prices.mean(axis=-1, keepdims=True))
 
 
-def _ridge(constraints: Constraints) -> Floats:
+def _ridge(constraints: Constraints, scored: ScoredRows) -> Floats:
     """How far each gap may exceed its aim, per unit of its multiplier."""
     sizes = constraints.contrast.sizes.clip(1)
     smaller = np.minimum(sizes[:, :, None], sizes[:, None])[..., None]
     errors = 0.5 / np.sqrt(smaller)
-    # A price is a multiplier over its cell's share of the rows.
-    n_rows = len(constraints.contrast.groups.codes)
-    ridge = _ERRORS_PER_PRICE * errors * n_rows / smaller
+    # A price is a multiplier over its cell's share of the rows whose cell is known.
+    is_known = constraints.contrast.groups.codes != UNKNOWN
+    if constraints.criterion.true_classes:
+        is_known &= scored.outcomes.any(axis=1)
+    ridge = _ERRORS_PER_PRICE * errors * is_known.sum() / smaller
     return np.broadcast_to(ridge.clip(_RIDGE), constraints.shape)
