@@ -13,7 +13,7 @@ BENCHMARKS = {
         "(needs --data)"
     ),
     "growth": "time and memory at large sizes",
-    "gpu": "a sweep beside the plain loop on a GPU, and its agreement with the CPU",
+    "gpu": "tables and images on a GPU, beside plain loops and beside the CPU",
     "adult": "the quality of budgets, RFIB and the audit on Adult",
     "classifier": "FairClassifier beside OxonFair and fairlearn (needs --data)",
     "decisions": "ratios, selection rates, costs and regression (needs --data)",

@@ -11,7 +11,7 @@ from benchmarks import image_race
 from benchmarks.common import measured, timed
 from fairneck.cores import n_threads
 from fairneck.models.images import DEFAULT_BACKBONE
-from fairneck.neural import backbone
+from fairneck.neural import backbone, embedding
 
 
 def decoding(data):
@@ -82,9 +82,11 @@ def alpha_sweep(data):
     yield {"seconds": seconds, "MB": megabytes, "accuracy": accuracy}
 
 
-def backbones(data):
+def backbones(data, names=(DEFAULT_BACKBONE, "resnet50.a1_in1k", "resnet18.a1_in1k")):
     """Accuracy on a fifth of the training rows; the test rows are not used."""
-    for name in (DEFAULT_BACKBONE, "resnet50.a1_in1k", "resnet18.a1_in1k"):
+    # Embeddings that an earlier part left in memory would cost no time.
+    embedding._remembered.clear()
+    for name in names:
         row = {"backbone": name}
         for folder, target in (("utkface", "gender"), ("celeba", "old")):
             table = pd.read_csv(data / folder / "train.csv").sample(

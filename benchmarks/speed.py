@@ -135,9 +135,9 @@ def exported_row(_):
             column: cells.to_numpy(float if cells.dtype.kind == "i" else object)
             for column, cells in X[:1].items()
         }
-        row["entropy"] = np.frombuffer(
-            os.urandom(8 * len(model.get_feature_names_out())), np.uint32
-        )[None]
+        if "entropy" in [each.name for each in session.get_inputs()]:
+            n_bytes = 8 * len(model.get_feature_names_out())
+            row["entropy"] = np.frombuffer(os.urandom(n_bytes), np.uint32)[None]
         yield {
             "model": name,
             "ms a row": 1000 * best_of(200, partial(session.run, None, row)),

@@ -147,10 +147,14 @@ def embedding(
         x, y = points[rows].T
         colour = COLOURS[at]
         dashes = DASHES[at % len(DASHES)]
-        handles.append(Line2D([], [], color=colour, linestyle=dashes, label=label))
         if show_rows:
-            ax.scatter(x, y, s=6, color=colour, marker=MARKERS[at], alpha=0.6, lw=0)
+            marker = MARKERS[at]
+            handles.append(
+                Line2D([], [], color=colour, marker=marker, lw=0, label=label)
+            )
+            ax.scatter(x, y, s=6, color=colour, marker=marker, alpha=0.6, lw=0)
             continue
+        handles.append(Line2D([], [], color=colour, linestyle=dashes, label=label))
         density = gaussian_filter(np.histogram2d(x, y, list(edges))[0], _MAP_BLUR)
         ranked = np.sort(density, axis=None)
         outside = np.array([0.1, 0.5]) * ranked.sum()
