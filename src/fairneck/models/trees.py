@@ -13,6 +13,10 @@ MAX_LEAVES = 16
 _BLOCK = 1 << 17
 # Up to this many features, a look-up for each is quicker than making each test.
 _MOST_TABLED_FEATURES = 64
+# For many rows, counting the edges below a value is several times as fast as a binary
+# search, whose branches cannot be foreseen. A byte holds the count.
+_LEAST_COUNTED_ROWS = 500
+_MOST_COUNTED_EDGES = 255
 
 Bits = NDArray[np.uint16]
 
@@ -78,9 +82,7 @@ class Trees:
             return scores
         first_leaves = MAX_LEAVES * np.arange(n_trees)
         tables = self._tables
-        bins = [
-            table.edges.searchsorted(values[:, table.feature]) for table in tables or ()
-        ]
+        bins = [table.bins(values) for table in tables or ()]
         step = max(1, _BLOCK // n_trees)
         for start in range(0, len(values), step):
             rows = slice(start, start + step)
@@ -137,6 +139,13 @@ class _Table:
     feature: int
     edges: NDArray[np.float32]
     rules_out: Bits
+
+    def bins(self, values: NDArray[np.float32]) -> NDArray[Any]:
+        column = np.ascontiguousarray(values[:, self.feature])
+        if len(column) < _LEAST_COUNTED_ROWS or len(self.edges) > _MOST_COUNTED_EDGES:
+            return self.edges.searchsorted(column)
+        is_above = column > self.edges[:, None]
+        return np.asarray(is_above.view(np.uint8).sum(axis=0, dtype=np.uint8))
 
 
 def _in_order(tree: dict[str, list[str]]) -> tuple[list[tuple[Any, ...]], list[int]]:
