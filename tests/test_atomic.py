@@ -117,6 +117,8 @@ def test_a_link_to_an_empty_folder_is_filled_and_the_folder_keeps_its_mode(tmp_p
 @posix_only
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
 def test_a_stopped_run_leaves_nothing(name, tmp_path):
+    if signal.getsignal(signal.Signals[name]) == signal.SIG_IGN:
+        pytest.skip(f"{name} is ignored here, as it is under nohup")
     with start_writing(tmp_path / "new" / "z.csv") as process:
         process.send_signal(signal.Signals[name])
         assert process.wait() == -signal.Signals[name]
