@@ -82,11 +82,11 @@ def alpha_sweep(data):
     yield {"seconds": seconds, "MB": megabytes, "accuracy": accuracy}
 
 
-def backbones(data, names=(DEFAULT_BACKBONE, "resnet50.a1_in1k", "resnet18.a1_in1k")):
+def backbones(data):
     """Accuracy on a fifth of the training rows; the test rows are not used."""
     # Embeddings that an earlier part left in memory would cost no time.
     embedding._remembered.clear()
-    for name in names:
+    for name in (DEFAULT_BACKBONE, "resnet50.a1_in1k", "resnet18.a1_in1k"):
         row = {"backbone": name}
         for folder, target in (("utkface", "gender"), ("celeba", "old")):
             table = pd.read_csv(data / folder / "train.csv").sample(

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, softmax
 
 from fairneck.maths.margins import Floats
+from fairneck.models.scores import probabilities
 
 # Each tree draws a quarter of these.
 _N_COLUMNS = 256
@@ -23,10 +23,9 @@ def residuals(labels: NDArray[Any], scores: Floats, n_classes: int) -> Floats:
     """What the (rows, outputs) `scores` leave unexplained. 0 classes is a number."""
     if n_classes == 0:
         return np.asarray(labels[:, None] - scores)
-    if n_classes == 2:
-        return np.asarray(labels[:, None] - expit(scores))
-    is_class = labels[:, None] == np.arange(n_classes)
-    return np.asarray(is_class - softmax(scores, axis=1))
+    errors = (labels[:, None] == np.arange(n_classes)) - probabilities(scores)
+    # Two classes share the second one's output.
+    return np.asarray(errors[:, -scores.shape[1] :])
 
 
 def shortlist(
